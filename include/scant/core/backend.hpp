@@ -1,0 +1,48 @@
+// What a back end declares about itself.
+#pragma once
+
+#include <cstdint>
+
+#include "scant/core/device.hpp"
+#include "scant/core/text.hpp"
+
+namespace scant {
+
+// Families of ops, as a set. A context compiles and offers only those that it is asked for.
+enum class Ops : uint32_t {
+  quant = 1U << 0U,   // cast, quantize, dequantize, swizzle, unswizzle
+  matmul = 1U << 1U,  // matmul, which can also quantize its activations
+  all = 0xFFFFFFFFU,
+};
+
+constexpr Ops operator|(Ops a, Ops b) { return static_cast<Ops>(static_cast<uint32_t>(a) | static_cast<uint32_t>(b)); }
+
+namespace detail {
+
+constexpr bool contains(Ops set, Ops family) {
+  return (static_cast<uint32_t>(set) & static_cast<uint32_t>(family)) != 0;
+}
+
+// Options that change a result. A back end that does not declare one never gets a request that uses it.
+enum Feature : uint32_t {
+  feature_bias = 1U << 0U,
+  feature_quantize_activations = 1U << 1U,
+  feature_full_precision = 1U << 2U,
+};
+
+inline constexpr const char* feature_names[] = {"bias", "quantize_activations", "full_precision"};
+
+struct Backend {
+  const char* name = "";
+  const char* variant = "";  // such as the ISA
+  Ops family = Ops::quant;
+  int priority = 0;  // the highest wins, then the first added
+  DeviceKind device = DeviceKind::cpu;
+  uint32_t features = 0;
+  const void* kernels = nullptr;  // the family's table of functions
+  // Optional. `problem` has the family's type. When it declines, it adds the reason to `why` unless that is null.
+  bool (*accepts)(const Backend& self, const void* problem, Text* why) = nullptr;
+};
+
+}  // namespace detail
+}  // namespace scant

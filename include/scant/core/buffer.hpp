@@ -1,0 +1,46 @@
+// Owned host memory, aligned to a cache line.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <utility>
+
+#include "scant/core/status.hpp"
+
+namespace scant::detail {
+
+inline constexpr int64_t cache_line = 64;
+
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(const Buffer&) = delete;
+  Buffer(Buffer&& other) noexcept : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+  Buffer& operator=(Buffer other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Buffer() { ::operator delete(data_, alignment); }
+
+  // Makes room for `bytes`. Growing drops the contents.
+  Status reserve(const char* op, int64_t bytes) {
+    if (bytes <= size_) return {};
+    void* grown = ::operator new(static_cast<std::size_t>(bytes), alignment, std::nothrow);
+    if (grown == nullptr) return fail(StatusCode::out_of_memory, op, ": cannot allocate ", bytes, " bytes");
+    ::operator delete(std::exchange(data_, grown), alignment);
+    size_ = bytes;
+    return {};
+  }
+
+  void* data() const { return data_; }
+
+ private:
+  static constexpr std::align_val_t alignment{cache_line};
+
+  void* data_ = nullptr;
+  int64_t size_ = 0;
+};
+
+}  // namespace scant::detail

@@ -1,0 +1,110 @@
+// The one resolver: which back end runs a request, and why each other one does not.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "scant/core/context.hpp"
+
+namespace scant {
+
+struct Declined {
+  std::string backend{};
+  std::string reason{};
+};
+
+struct Resolution {
+  std::string backend{};  // "reference", "cpu" or "cuda"
+  std::string kernel{};   // for people to read; the text may change between releases
+  std::vector<Declined> declined{};
+};
+
+namespace detail {
+
+struct Request {
+  const char* op = "";
+  Ops family = Ops::quant;
+  std::string_view forced{};  // empty or "auto" leaves the choice to the resolver
+  uint32_t features = 0;
+  const void* problem = nullptr;  // null skips the back ends' predicates
+
+  bool is_forced() const { return !forced.empty() && forced != "auto"; }
+};
+
+inline bool admits(const Backend& backend, Device device, const Request& request, Text* why) {
+  if (request.is_forced() && request.forced != backend.name) {
+    if (why != nullptr) why->add("\"", request.forced, "\" was requested");
+    return false;
+  }
+  if (backend.device != device.kind()) {
+    if (why != nullptr) why->add("needs a device like ", Device(backend.device), ", but the context is on ", device);
+    return false;
+  }
+  if (const uint32_t missing = request.features & ~backend.features; missing != 0) {
+    for (std::size_t i = 0; why != nullptr && i < std::size(feature_names); ++i) {
+      if ((missing >> i & 1U) != 0) why->add(why->empty() ? "does not support " : ", ", feature_names[i]);
+    }
+    return false;
+  }
+  return backend.accepts == nullptr || request.problem == nullptr || backend.accepts(backend, request.problem, why);
+}
+
+SCANT_DETAIL_COLD inline Status no_backend(const ContextState& state, const Request& request) {
+  Text names;
+  Text reasons;
+  for (const Backend& backend : state) {
+    if (backend.family != request.family) continue;
+    names.add(names.empty() ? "\"" : ", \"", backend.name, "\"");
+    if (request.is_forced() && request.forced != backend.name) continue;
+    Text why;
+    admits(backend, state.device(), request, &why);
+    reasons.add(reasons.empty() ? "\"" : "; \"", backend.name, "\" ", why);
+  }
+  const StatusCode code = StatusCode::unsupported;
+  if (names.empty()) return fail(code, request.op, ": ctx has no backend for this op; include its family in the Ops");
+  if (reasons.empty()) {
+    return fail(code, request.op, ": backend \"", request.forced, "\" was requested, but ctx has only ", names);
+  }
+  return fail(code, request.op, ": no backend can run this call: ", reasons);
+}
+
+// Allocates only when it fails.
+inline Result<const Backend*> resolve(const Context& ctx, const Request& request) {
+  const ContextState& state = state_of(ctx);
+  const Backend* best = nullptr;
+  for (const Backend& backend : state) {
+    if (backend.family != request.family || (best != nullptr && backend.priority <= best->priority)) continue;
+    if (admits(backend, state.device(), request, nullptr)) best = &backend;
+  }
+  if (best == nullptr) return no_backend(state, request);
+  return best;
+}
+
+inline Result<Resolution> explain(const Context& ctx, const Request& request) {
+  const Result<const Backend*> chosen = resolve(ctx, request);
+  if (!chosen.ok()) return chosen.status();
+  Resolution resolution{(*chosen)->name, (*chosen)->variant, {}};
+  for (const Backend& backend : state_of(ctx)) {
+    if (backend.family != request.family || &backend == *chosen) continue;
+    Text why;
+    if (admits(backend, ctx.device(), request, &why))
+      why.add("could run it, but \"", (*chosen)->name, "\" ranks higher");
+    resolution.declined.push_back({backend.name, why.c_str()});
+  }
+  return resolution;
+}
+
+}  // namespace detail
+
+// The back end that serves one family of ops in this context. explain_matmul() answers for one particular call.
+inline Result<Resolution> explain(const Context& ctx, Ops family, std::string_view backend = {}) {
+  const auto bits = static_cast<uint32_t>(family);
+  if ((bits & (bits - 1)) != 0) return detail::refuse("explain", "family is a set of several, but must be one of them");
+  return detail::explain(ctx, {"explain", family, backend});
+}
+
+}  // namespace scant

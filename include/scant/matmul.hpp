@@ -1,0 +1,63 @@
+// One matmul for dense, FP8 and FP4 operands. No kernels: a Context from a back end supplies them.
+#pragma once
+
+#include "scant/matmul/checks.hpp"
+#include "scant/matmul/options.hpp"
+#include "scant/matmul/plan.hpp"
+#include "scant/quant.hpp"
+
+namespace scant {
+namespace detail {
+
+inline Status matmul(const Context& ctx, const PlanState* plan, const Operand& x, const Operand& w, const MutView& y,
+                     const MatmulOptions& options) {
+  const Result<MatmulProblem> p = check_matmul("matmul", ctx.device(), x, w, y, options);
+  if (!p.ok()) return p.status();
+  SCANT_DETAIL_TRY(check_matmul_memory(x, w, y, options));
+  if (plan != nullptr) SCANT_DETAIL_TRY(plan->check_fits(*p, options.backend));
+  const auto backend = resolve(ctx, matmul_request("matmul", *p, plan != nullptr ? plan->backend : options.backend));
+  if (!backend.ok() || y.size() == 0) return backend.status();
+  const ContextState& state = state_of(ctx);
+  return state.with_scratch("matmul", workspace_bytes(ctx, **backend, *p),
+                            [&](uint8_t* scratch) { matmul_kernels(**backend).run(state.executor(), *p, scratch); });
+}
+
+}  // namespace detail
+
+// y[m, n] = sum over k of x[m, k] * w[n, k], plus bias[n]; summed in f32 and rounded once to y's f32, f16 or bf16.
+// x [M, K] and w [N, K] are views of dense matrices, or quantized operands. If x is quantized, w must be too.
+inline Status matmul(const Context& ctx, const Operand& x, const Operand& w, const MutView& y,
+                     const MatmulOptions& options = {}) {
+  return detail::matmul(ctx, nullptr, x, w, y, options);
+}
+
+// The same under a plan, which refuses a call that it was not made for.
+inline Status matmul(const Context& ctx, const MatmulPlan& plan, const Operand& x, const Operand& w, const MutView& y,
+                     const MatmulOptions& options = {}) {
+  return detail::matmul(ctx, &detail::state_of(plan), x, w, y, options);
+}
+
+// Checks a call and settles its back end and workspace size. Of the memory it reads only a given input_scale.
+inline Result<MatmulPlan> plan_matmul(const Context& ctx, const Operand& x, const Operand& w, const MutView& y,
+                                      const MatmulOptions& options = {}) {
+  using namespace detail;
+  const Result<MatmulProblem> p = check_matmul("plan_matmul", ctx.device(), x, w, y, options);
+  if (!p.ok()) return p.status();
+  const auto backend = resolve(ctx, matmul_request("plan_matmul", *p, options.backend));
+  if (!backend.ok()) return backend.status();
+  return MatmulPlan({MatmulSignature(*p), x.rows(), (*backend)->name, workspace_bytes(ctx, **backend, *p)});
+}
+
+// The back end and kernel that this call would run, and why each other back end would not.
+inline Result<Resolution> explain_matmul(const Context& ctx, const Operand& x, const Operand& w, const MutView& y,
+                                         const MatmulOptions& options = {}) {
+  using namespace detail;
+  const Result<MatmulProblem> p = check_matmul("explain_matmul", ctx.device(), x, w, y, options);
+  if (!p.ok()) return p.status();
+  const Request request = matmul_request("explain_matmul", *p, options.backend);
+  Result<Resolution> resolution = explain(ctx, request);
+  if (resolution.ok()) resolution->kernel.append(" ").append(matmul_kernels(**resolve(ctx, request)).kernel_name(*p));
+  return resolution;
+}
+
+}  // namespace scant

@@ -1,0 +1,75 @@
+// What a back end of the matmul family is given and provides. Problems are already checked.
+#pragma once
+
+#include <cstdint>
+
+#include "scant/core/executor.hpp"
+#include "scant/quant/kernels.hpp"
+#include "scant/quant/matrix.hpp"
+
+namespace scant::detail {
+
+struct MatmulProblem {
+  Matrix x;
+  Matrix w;
+  MutMatrix y;
+  Matrix bias;  // [1, N]; no rows if absent
+  bool quantize_x = false;
+  const void* input_scale = nullptr;
+  ScaleRounding rounding = ScaleRounding::rceil;
+  bool fast_accum = false;
+  bool full_precision = false;
+
+  // The layout of x as it is multiplied.
+  Layout x_layout() const {
+    if (!quantize_x) return x.layout;
+    const Layout like{w.layout.format, w.layout.scaling};
+    if (like.scaling == Scaling::block_128x128) return like.with(Scaling::block_1x128);
+    return like.scaling == Scaling::row && input_scale != nullptr ? like.with(Scaling::tensor) : like;
+  }
+};
+
+struct MatmulKernels {
+  // Neither reads through the problem's pointers. The size also holds for fewer rows of x.
+  const char* (*kernel_name)(const MatmulProblem&);
+  int64_t (*scratch_bytes)(const MatmulProblem&, int workers);
+  void (*run)(const Executor&, const MatmulProblem&, uint8_t* scratch);
+};
+
+// Hands out aligned parts of the scratch memory. With a null base it only adds up their sizes.
+class Carver {
+ public:
+  explicit Carver(uint8_t* base) : base_(base) {}
+
+  template <class T = uint8_t>
+  T* take(int64_t count) {
+    uint8_t* part = base_ != nullptr ? base_ + used_ : nullptr;
+    used_ += round_up(count * static_cast<int64_t>(sizeof(T)), cache_line);
+    return static_cast<T*>(static_cast<void*>(part));
+  }
+
+  int64_t used() const { return used_; }
+
+ private:
+  uint8_t* base_;
+  int64_t used_ = 0;
+};
+
+// The step that quantizes x, with its outputs in the scratch memory.
+inline QuantizeProblem activation_quantizer(const MatmulProblem& p, Carver& scratch) {
+  MutMatrix y;
+  y.layout = p.x_layout();
+  y.rows = p.x.rows;
+  y.cols = p.x.cols;
+  y.row_step = round_up(y.cols, 32) / codes_per_element(y.layout.format);
+  y.col_step = 1;
+  y.data = scratch.take(y.rows * y.row_step);
+  y.scale_col_step = size_of(scale_format(y.layout.scaling));
+  const int64_t scale_row_bytes = grid_cols(y.layout.scaling, y.cols) * y.scale_col_step;
+  y.scale_row_step = y.layout.scaling == Scaling::tensor ? 0 : scale_row_bytes;
+  y.scale = scratch.take(grid_rows(y.layout.scaling, y.rows) * scale_row_bytes);
+  if (y.layout.scaling == Scaling::block_1x16) y.global_scale = scratch.take(4);
+  return {p.x, y, p.input_scale, p.rounding};
+}
+
+}  // namespace scant::detail

@@ -1,0 +1,103 @@
+// A matmul's choice of back end and its workspace size, settled ahead of the calls.
+#pragma once
+
+#include <cstdint>
+
+#include "scant/matmul/checks.hpp"
+
+namespace scant {
+
+class MatmulPlan;
+
+namespace detail {
+
+inline const MatmulKernels& matmul_kernels(const Backend& backend) {
+  return *static_cast<const MatmulKernels*>(backend.kernels);
+}
+
+inline int64_t workspace_bytes(const Context& ctx, const Backend& backend, const MatmulProblem& p) {
+  if (p.y.rows == 0 || p.y.cols == 0) return 0;
+  const int64_t bytes = matmul_kernels(backend).scratch_bytes(p, ctx.threads());
+  return bytes == 0 ? 0 : bytes + cache_line;
+}
+
+// All that a plan depends on, apart from the number of rows.
+struct MatmulSignature {
+  Layout x;
+  Layout multiplied;
+  Layout w;
+  DType y;
+  int64_t n;
+  int64_t k;
+  bool contiguous_w;
+  bool fast_accum;
+  uint32_t features;
+
+  explicit MatmulSignature(const MatmulProblem& p)
+      : x(p.x.layout),
+        multiplied(p.x_layout()),
+        w(p.w.layout),
+        y(p.y.layout.format),
+        n(p.w.rows),
+        k(p.w.cols),
+        contiguous_w(p.w.has_contiguous_rows()),
+        fast_accum(p.fast_accum),
+        features(matmul_request("", p, {}).features) {}
+
+  bool operator==(const MatmulSignature& o) const {
+    return x == o.x && multiplied == o.multiplied && w == o.w && y == o.y && n == o.n && k == o.k &&
+           contiguous_w == o.contiguous_w && fast_accum == o.fast_accum && features == o.features;
+  }
+};
+
+template <>
+struct Printer<MatmulSignature> {
+  static void append(Text& text, const MatmulSignature& s) {
+    text.add("(x in ", s.x, "; w ", Dims{s.n, s.k}, " in ", s.w, s.contiguous_w ? "" : ", strided", "; y in ", s.y);
+    for (std::size_t i = 0; i < std::size(feature_names); ++i) {
+      if ((s.features >> i & 1U) != 0) text.add("; ", feature_names[i]);
+    }
+    if (s.multiplied != s.x) text.add("; x made ", s.multiplied);
+    text.add(s.fast_accum ? "; fast_accum)" : ")");
+  }
+};
+
+struct PlanState {
+  MatmulSignature signature;
+  int64_t rows;
+  const char* backend;
+  int64_t workspace_bytes;
+
+  Status check_fits(const MatmulProblem& p, std::string_view forced) const {
+    if (const MatmulSignature call(p); !(call == signature)) {
+      return refuse("matmul", "the call is ", call, ", but the plan was made for ", signature);
+    }
+    if (p.x.rows > rows) return refuse("matmul", "x has ", p.x.rows, " rows, but the plan is for at most ", rows);
+    if (!matmul_request("", p, forced).is_forced() || forced == backend) return {};
+    return refuse("matmul", "backend \"", forced, "\" was requested, but the plan is for \"", backend, "\"");
+  }
+};
+
+const PlanState& state_of(const MatmulPlan& plan);
+
+}  // namespace detail
+
+// An immutable value that holds no data pointer. It is good for any operands of the planned layouts, N and K, with up
+// to the planned number of rows, under the same options, in contexts made alike.
+class MatmulPlan {
+ public:
+  explicit MatmulPlan(const detail::PlanState& state) : state_(state) {}
+
+  const char* backend() const { return state_.backend; }
+  int64_t max_rows() const { return state_.rows; }
+  int64_t workspace_bytes() const { return state_.workspace_bytes; }
+
+ private:
+  friend const detail::PlanState& detail::state_of(const MatmulPlan& plan);
+
+  detail::PlanState state_;
+};
+
+inline const detail::PlanState& detail::state_of(const MatmulPlan& plan) { return plan.state_; }
+
+}  // namespace scant

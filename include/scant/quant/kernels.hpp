@@ -1,0 +1,51 @@
+// What a back end of the quant family is given and provides. Problems are already checked.
+#pragma once
+
+#include <string_view>
+
+#include "scant/core/resolver.hpp"
+#include "scant/quant/matrix.hpp"
+
+namespace scant::detail {
+
+// Both matrices have no scaling; their formats may be narrow.
+struct CastProblem {
+  Matrix x;
+  MutMatrix y;
+  bool saturate = true;
+};
+
+// x may end inside a 1x32 or 1x16 block, which is then filled with zeros; y has room for whole blocks.
+struct QuantizeProblem {
+  Matrix x;
+  MutMatrix y;
+  const void* given_scale = nullptr;  // the tensor scale, or the global scale
+  ScaleRounding rounding = ScaleRounding::rceil;
+};
+
+struct DequantizeProblem {
+  Matrix x;
+  MutMatrix y;
+};
+
+// Each is a grid of bytes. The swizzled one is contiguous.
+struct SwizzleProblem {
+  Matrix x;
+  MutMatrix y;
+};
+
+struct QuantKernels {
+  void (*cast)(const Executor&, const CastProblem&);
+  void (*quantize)(const Executor&, const QuantizeProblem&);
+  void (*dequantize)(const Executor&, const DequantizeProblem&);
+  void (*swizzle)(const Executor&, const SwizzleProblem&);
+  void (*unswizzle)(const Executor&, const SwizzleProblem&);
+};
+
+inline Result<const QuantKernels*> quant_kernels(const char* op, const Context& ctx, std::string_view forced) {
+  const Result<const Backend*> backend = resolve(ctx, {op, Ops::quant, forced});
+  if (!backend.ok()) return backend.status();
+  return static_cast<const QuantKernels*>((*backend)->kernels);
+}
+
+}  // namespace scant::detail

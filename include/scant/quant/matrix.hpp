@@ -1,0 +1,87 @@
+// A checked matrix as the back ends see it: pointers and byte steps, and where each code and scale lies.
+#pragma once
+
+#include <cstdint>
+
+#include "scant/quant/operand.hpp"
+
+namespace scant::detail {
+
+template <class Byte>
+struct BasicMatrix {
+  Byte* data = nullptr;
+  int64_t rows = 0;
+  int64_t cols = 0;  // in values, so twice the bytes for FP4
+  int64_t row_step = 0;
+  int64_t col_step = 0;  // between stored elements
+  Layout layout{DType::f32, Scaling::none};
+  Byte* scale = nullptr;
+  int64_t scale_row_step = 0;  // when swizzled, the padded width of the grid
+  int64_t scale_col_step = 0;
+  Byte* global_scale = nullptr;
+
+  bool is_dense() const { return layout.scaling == Scaling::none; }
+  bool has_contiguous_rows() const { return col_step == size_of(layout.format); }
+
+  // The stored element that holds value (r, k).
+  Byte* at(int64_t r, int64_t k) const {
+    return data + r * row_step + (layout.format == DType::e2m1 ? k >> 1 : k) * col_step;
+  }
+
+  // The scale of the j-th block of row r.
+  Byte* scale_at(int64_t r, int64_t j) const {
+    if (layout.swizzle != Swizzle::none) return scale + swizzled_offset(r, j, scale_row_step);
+    return scale + (layout.scaling == Scaling::block_128x128 ? r >> 7 : r) * scale_row_step + j * scale_col_step;
+  }
+
+  float global() const { return global_scale != nullptr ? read<float>(global_scale) : 1.0F; }
+
+  // How far up its byte the FP4 code of column k lies.
+  int nibble_shift(int64_t k) const { return ((k & 1) != 0) == (layout.nibbles == Nibbles::low_first) ? 4 : 0; }
+};
+
+using Matrix = BasicMatrix<const uint8_t>;
+using MutMatrix = BasicMatrix<uint8_t>;
+
+inline Matrix as_input(const MutMatrix& m) {
+  return {m.data,   m.rows,  m.cols,           m.row_step,       m.col_step,
+          m.layout, m.scale, m.scale_row_step, m.scale_col_step, m.global_scale};
+}
+
+template <class Void>
+auto matrix_of(Layout layout, const BasicView<Void>& data, const BasicView<Void>& scale = {},
+               const BasicView<Void>& global_scale = {}) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const uint8_t, uint8_t>;
+  const int64_t size = size_of(data.dtype());
+  BasicMatrix<Byte> m;
+  m.data = static_cast<Byte*>(data.data());
+  m.rows = data.shape()[0];
+  m.cols = data.shape()[1] * codes_per_element(layout.format);
+  m.row_step = data.strides()[0] * size;
+  m.col_step = data.shape()[1] == 1 ? size : data.strides()[1] * size;
+  m.layout = layout;
+  m.scale = static_cast<Byte*>(scale.data());
+  m.global_scale = static_cast<Byte*>(global_scale.data());
+  if (layout.swizzle != Swizzle::none) {
+    m.scale_row_step = round_up(grid_cols(layout.scaling, m.cols), 4);
+  } else if (scale.present() && layout.scaling != Scaling::tensor) {
+    const int64_t scale_size = size_of(scale.dtype());
+    m.scale_row_step = scale.strides()[0] * scale_size;
+    m.scale_col_step = scale.rank() == 2 && scale.shape()[1] > 1 ? scale.strides()[1] * scale_size : scale_size;
+  }
+  return m;
+}
+
+template <class Void>
+auto matrix_of(const BasicView<Void>& dense) {
+  return matrix_of({dense.dtype(), Scaling::none}, dense);
+}
+
+inline Matrix matrix_of(const Operand& operand) {
+  Matrix m = matrix_of(operand.layout(), operand.data(), operand.scale(), operand.global_scale());
+  m.rows = operand.rows();
+  m.cols = operand.cols();
+  return m;
+}
+
+}  // namespace scant::detail

@@ -1,0 +1,120 @@
+// The plain definition of the quant family: one thread, one element at a time.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "scant/quant/kernels.hpp"
+#include "scant/quant/scales.hpp"
+
+namespace scant::detail::reference {
+
+inline float code_value(const Matrix& m, int64_t r, int64_t k) {
+  if (m.layout.format != DType::e2m1) return read_float(m.layout.format, m.at(r, k));
+  return decode(e2m1_format, (*m.at(r, k) >> m.nibble_shift(k)) & 0xF);
+}
+
+// The first code of an FP4 pair clears its byte, so pairs are written in order.
+inline void write_value(const MutMatrix& m, int64_t r, int64_t k, float value, bool saturate = true) {
+  if (m.layout.format != DType::e2m1) return write_float(m.layout.format, m.at(r, k), value, saturate);
+  const uint32_t other = k % 2 == 0 ? 0 : *m.at(r, k);
+  *m.at(r, k) = static_cast<uint8_t>(other | encode(e2m1_format, value, true) << m.nibble_shift(k));
+}
+
+// Without the global scale.
+inline float scale_value(const Matrix& m, int64_t r, int64_t k) {
+  if (m.is_dense()) return 1.0F;
+  const int64_t block = block_length(m.layout.scaling);
+  return read_float(scale_format(m.layout.scaling), m.scale_at(r, block == 0 ? 0 : k / block));
+}
+
+inline void cast(const Executor& /*executor*/, const CastProblem& p) {
+  for (int64_t r = 0; r < p.x.rows; ++r) {
+    for (int64_t k = 0; k < p.x.cols; ++k) write_value(p.y, r, k, code_value(p.x, r, k), p.saturate);
+  }
+}
+
+inline void dequantize(const Executor& /*executor*/, const DequantizeProblem& p) {
+  for (int64_t r = 0; r < p.x.rows; ++r) {
+    for (int64_t k = 0; k < p.x.cols; ++k) {
+      const float factor = scale_value(p.x, r, k) * p.x.global();
+      write_value(p.y, r, k, code_value(p.x, r, k) * factor);
+    }
+  }
+}
+
+struct Block {
+  int64_t row;
+  int64_t row_end;
+  int64_t col;
+  int64_t col_end;
+};
+
+inline uint32_t amax(const Matrix& x, const Block& block) {
+  uint32_t largest = 0;
+  for (int64_t r = block.row; r < block.row_end; ++r) {
+    for (int64_t k = block.col; k < block.col_end; ++k) {
+      const uint32_t magnitude = magnitude_of(code_value(x, r, k));
+      if (magnitude > largest) largest = magnitude;
+    }
+  }
+  return largest;
+}
+
+inline void quantize_block(const QuantizeProblem& p, const Block& block, uint8_t* scale) {
+  const Layout layout = p.y.layout;
+  if (layout.scaling == Scaling::block_1x16) {
+    *scale = static_cast<uint8_t>(e4m3_scale(amax(p.x, block), p.y.global()));
+  } else if (layout.scaling == Scaling::block_1x32) {
+    *scale = static_cast<uint8_t>(e8m0_scale(amax(p.x, block), e8m0_offset(layout.format, p.rounding)));
+  } else if (p.given_scale != nullptr) {
+    write(scale, read<float>(p.given_scale));
+  } else {
+    write(scale, f32_scale(amax(p.x, block), largest_value(layout.format)));
+  }
+  const float factor = read_float(scale_format(layout.scaling), scale) * p.y.global();
+  const bool all_zero = magnitude_of(factor) == 0 || is_nan(factor);
+  for (int64_t r = block.row; r < block.row_end; ++r) {
+    for (int64_t k = block.col; k < block.col_end; ++k) {
+      write_value(p.y, r, k, all_zero ? 0.0F : divide(code_value(p.x, r, k), factor));
+    }
+  }
+}
+
+inline void quantize(const Executor& /*executor*/, const QuantizeProblem& p) {
+  const Scaling scaling = p.y.layout.scaling;
+  const Block whole{0, p.x.rows, 0, p.x.cols};
+  if (scaling == Scaling::tensor) return quantize_block(p, whole, p.y.scale);
+  if (scaling == Scaling::block_1x16) {
+    write(p.y.global_scale,
+          p.given_scale != nullptr ? read<float>(p.given_scale) : f32_scale(amax(p.x, whole), nvfp4_range));
+  }
+  if (p.y.layout.swizzle != Swizzle::none && p.x.rows != 0) {
+    std::memset(p.y.scale, 0, static_cast<std::size_t>(round_up(p.x.rows, 128) * p.y.scale_row_step));
+  }
+  const int64_t height = scaling == Scaling::block_128x128 ? 128 : 1;
+  const int64_t width = scaling == Scaling::row ? p.x.cols : block_length(scaling);
+  for (int64_t r = 0; r < p.x.rows; r += height) {
+    for (int64_t k = 0; k < p.x.cols; k += width) {
+      quantize_block(p, {r, least(r + height, p.x.rows), k, least(k + width, p.x.cols)}, p.y.scale_at(r, k / width));
+    }
+  }
+}
+
+inline void swizzle(const Executor& /*executor*/, const SwizzleProblem& p) {
+  for (int64_t r = 0; r < p.y.rows; ++r) {
+    for (int64_t c = 0; c < p.y.cols; ++c) {
+      p.y.data[swizzled_offset(r, c, p.y.cols)] = r < p.x.rows && c < p.x.cols ? *p.x.at(r, c) : 0;
+    }
+  }
+}
+
+inline void unswizzle(const Executor& /*executor*/, const SwizzleProblem& p) {
+  for (int64_t r = 0; r < p.y.rows; ++r) {
+    for (int64_t c = 0; c < p.y.cols; ++c) *p.y.at(r, c) = p.x.data[swizzled_offset(r, c, p.x.cols)];
+  }
+}
+
+inline constexpr QuantKernels quant_kernels{cast, quantize, dequantize, swizzle, unswizzle};
+
+}  // namespace scant::detail::reference

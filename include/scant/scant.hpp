@@ -1,0 +1,6 @@
+// Every op, and the CPU back end.
+#pragma once
+
+#include "scant/cpu.hpp"
+#include "scant/matmul.hpp"
+#include "scant/quant.hpp"
