@@ -1,0 +1,45 @@
+#include "support/contexts.hpp"
+
+#include "scant/cpu.hpp"
+
+namespace scant::test {
+namespace {
+
+template <cpu::Isa Limit>
+Context limited_to(const Executor& executor, const Workspace& workspace) {
+  return context_for(Limit, executor, workspace);
+}
+
+}  // namespace
+
+Context context_for(cpu::Isa isa, const Executor& executor, const Workspace& workspace) {
+  cpu::Options options;
+  options.max_isa = isa;
+  return cpu::context(executor, workspace, options);
+}
+
+Context default_context(const Executor& executor, const Workspace& workspace) {
+  return cpu::context(executor, workspace);
+}
+
+Context quant_only_context() { return cpu::context<Ops::quant>(); }
+
+Context matmul_only_context() { return cpu::context<Ops::matmul>(); }
+
+std::vector<cpu::Isa> runnable_isas() {
+  std::vector<cpu::Isa> isas;
+  for (const cpu::Isa isa : {cpu::Isa::scalar, cpu::Isa::avx2, cpu::Isa::avx512, cpu::Isa::neon}) {
+    if (cpu::supports(isa)) isas.push_back(isa);
+  }
+  return isas;
+}
+
+std::vector<Target> all_targets() {
+  return {
+      {"scalar", true, limited_to<cpu::Isa::scalar>},
+      {"avx2", cpu::supports(cpu::Isa::avx2), limited_to<cpu::Isa::avx2>},
+      {"avx512", cpu::supports(cpu::Isa::avx512), limited_to<cpu::Isa::avx512>},
+  };
+}
+
+}  // namespace scant::test

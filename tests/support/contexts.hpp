@@ -1,0 +1,37 @@
+// Contexts for tests. Only contexts.cpp includes scant/cpu.hpp, so the kernels are compiled once.
+#pragma once
+
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "scant/core/context.hpp"
+#include "scant/cpu/isa.hpp"
+
+namespace scant::test {
+
+// A CPU context that uses nothing above `isa`.
+Context context_for(cpu::Isa isa, const Executor& executor = {}, const Workspace& workspace = {});
+
+// What cpu::context() gives with no options.
+Context default_context(const Executor& executor = {}, const Workspace& workspace = {});
+
+// A default context with only the quant ops, or only the matmul.
+Context quant_only_context();
+Context matmul_only_context();
+
+// The ISAs that this build has kernels for and this machine can run.
+std::vector<cpu::Isa> runnable_isas();
+
+// One set of kernels. Every kernel test runs on each target, and is skipped where the machine cannot run it.
+struct Target {
+  std::string name;
+  bool runnable;
+  Context (*make)(const Executor&, const Workspace&);
+};
+
+std::vector<Target> all_targets();
+
+inline std::ostream& operator<<(std::ostream& out, const Target& target) { return out << target.name; }
+
+}  // namespace scant::test
