@@ -10,7 +10,9 @@ target_compile_options(scant_warnings INTERFACE
   -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${SCANT_WERROR}>:-Werror>)
 
 # The kernels unroll their own loops and are measured at -O2, which compiles faster than Release's -O3.
-add_compile_options($<$<CONFIG:Release>:-O2>)
+if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O3 -DNDEBUG")
+  set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+endif()
 
 if(SCANT_SANITIZE)
   # -g1 gives reports their line numbers at a fraction of the cost of -g.

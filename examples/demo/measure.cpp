@@ -1,0 +1,145 @@
+#include "measure.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <limits>
+#include <scant/exceptions.hpp>
+
+namespace demo {
+namespace {
+
+using scant::Operand;
+using scant::or_throw;
+using scant::Tensor;
+
+constexpr int64_t error_rows = 8;
+
+// A matrix in memory that the caller owns, as an engine would hold it.
+class Converted {
+ public:
+  Converted(scant::Layout layout, const scant::Dims& shape) : layout_(layout) {
+    if (dense()) {
+      data_ = or_throw(Tensor::zeros(layout.format, shape));
+      return;
+    }
+    const scant::Storage need = or_throw(scant::storage(layout, shape[0], shape[1]));
+    data_ = or_throw(Tensor::zeros(need.data_dtype, need.data_shape));
+    scale_ = or_throw(Tensor::zeros(need.scale_dtype, need.scale_shape));
+    if (layout.scaling == scant::Scaling::block_1x16) global_scale_ = or_throw(Tensor::zeros(scant::DType::f32, {1}));
+  }
+
+  void fill(const scant::Context& ctx, const scant::View& w) {
+    or_throw(dense() ? scant::cast(ctx, w, data_.view())
+                     : scant::quantize(ctx, w, layout_, {data_.view(), scale_.view(), global_scale_.view()}));
+  }
+
+  Operand operand() const {
+    if (dense()) return data_.view();
+    return or_throw(scant::scaled(layout_, data_.view(), scale_.view(), global_scale_.view()));
+  }
+
+  int64_t bytes() const {
+    int64_t sum = 0;
+    for (const scant::View& part : {data_.view(), scale_.view(), global_scale_.view()}) {
+      sum += part.size() * scant::size_of(part.dtype());
+    }
+    return sum;
+  }
+
+ private:
+  bool dense() const { return layout_.scaling == scant::Scaling::none; }
+
+  scant::Layout layout_;
+  Tensor data_;
+  Tensor scale_;
+  Tensor global_scale_;
+};
+
+// The best of up to 20 passes, or of as many as start within 0.3 s.
+template <class Pass>
+double best_seconds(const Pass& pass) {
+  using Clock = std::chrono::steady_clock;
+  double best = std::numeric_limits<double>::infinity();
+  double spent = 0;
+  for (int passes = 0; passes < 20 && spent < 0.3; ++passes) {
+    const auto start = Clock::now();
+    pass();
+    const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    best = std::min(best, seconds);
+    spent += seconds;
+  }
+  return best;
+}
+
+double relative_error(const std::vector<float>& got, const std::vector<float>& exact) {
+  double error = 0;
+  double norm = 0;
+  for (std::size_t i = 0; i < exact.size(); ++i) {
+    error += std::pow(double{got[i]} - exact[i], 2);
+    norm += std::pow(double{exact[i]}, 2);
+  }
+  return error == 0 ? 0 : std::sqrt(error / norm);
+}
+
+}  // namespace
+
+Meter::Meter(const scant::Context& ctx, const Model& model) : ctx_(ctx), model_(model) {
+  scant::MatmulOptions in_f32;
+  in_f32.full_precision = true;
+  for (const Tensor& weight : model.weights) {
+    const Operand w = weight.view();
+    if (inputs_.count(w.cols()) == 0) inputs_[w.cols()] = random_matrix(ctx, many_rows, w.cols(), 1.0F, 1);
+    output_.resize(std::max(output_.size(), static_cast<std::size_t>(many_rows * w.rows())));
+    exact_.push_back(product(w, in_f32));
+  }
+}
+
+Measurement Meter::measure(const std::string& format, scant::Layout layout) {
+  Measurement m;
+  m.format = format;
+  const std::size_t count = model_.weights.size();
+  std::vector<Converted> converted;
+  std::vector<Operand> weights;
+  for (const Tensor& weight : model_.weights) {
+    converted.emplace_back(layout, weight.view().shape());
+    weights.push_back(converted.back().operand());
+    m.bytes += converted.back().bytes();
+  }
+  m.convert_seconds = best_seconds([&] {
+    for (std::size_t i = 0; i < count; ++i) converted[i].fill(ctx_, model_.weights[i].view());
+  });
+  for (std::size_t i = 0; i < count; ++i) {
+    m.error += relative_error(product(weights[i], {}), exact_[i]) / static_cast<double>(count);
+  }
+  m.one_row_seconds = time_matmuls(weights, 1);
+  m.many_rows_seconds = time_matmuls(weights, many_rows);
+  m.one_row_kernel = kernel_for(weights[0], 1);
+  m.many_rows_kernel = kernel_for(weights[0], many_rows);
+  return m;
+}
+
+scant::View Meter::input_for(const Operand& w, int64_t rows) const {
+  return inputs_.at(w.cols()).view().slice(0, 0, rows);
+}
+
+scant::MutView Meter::output_for(const Operand& w, int64_t rows) {
+  return scant::view(output_.data(), {rows, w.rows()});
+}
+
+std::vector<float> Meter::product(const Operand& w, const scant::MatmulOptions& options) {
+  or_throw(scant::matmul(ctx_, input_for(w, error_rows), w, output_for(w, error_rows), options));
+  return {output_.begin(), output_.begin() + error_rows * w.rows()};
+}
+
+double Meter::time_matmuls(const std::vector<Operand>& weights, int64_t rows) {
+  return best_seconds([&] {
+    for (const Operand& w : weights) or_throw(scant::matmul(ctx_, input_for(w, rows), w, output_for(w, rows)));
+  });
+}
+
+std::string Meter::kernel_for(const Operand& w, int64_t rows) {
+  return or_throw(scant::explain_matmul(ctx_, input_for(w, rows), w, output_for(w, rows))).kernel;
+}
+
+}  // namespace demo

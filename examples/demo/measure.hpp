@@ -1,0 +1,50 @@
+// Converts a model to one format, and multiplies by it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <scant/matmul.hpp>
+#include <string>
+#include <vector>
+
+#include "model.hpp"
+
+namespace demo {
+
+inline constexpr int64_t many_rows = 128;
+
+// Times are for one pass over all the matrices.
+struct Measurement {
+  std::string format;
+  int64_t bytes = 0;  // codes and scales
+  double error = 0;   // of the product: relative L2, averaged over the matrices
+  double convert_seconds = 0;
+  double one_row_seconds = 0;
+  double many_rows_seconds = 0;
+  std::string one_row_kernel;
+  std::string many_rows_kernel;
+};
+
+class Meter {
+ public:
+  // Computes the products with the unquantized weights, which each format is judged against.
+  Meter(const scant::Context& ctx, const Model& model);
+
+  // A layout with no scaling stands for a dense format.
+  Measurement measure(const std::string& format, scant::Layout layout);
+
+ private:
+  scant::View input_for(const scant::Operand& w, int64_t rows) const;
+  scant::MutView output_for(const scant::Operand& w, int64_t rows);
+  std::vector<float> product(const scant::Operand& w, const scant::MatmulOptions& options);
+  double time_matmuls(const std::vector<scant::Operand>& weights, int64_t rows);
+  std::string kernel_for(const scant::Operand& w, int64_t rows);
+
+  const scant::Context& ctx_;
+  const Model& model_;
+  std::map<int64_t, scant::Tensor> inputs_;  // bf16 activations, by K
+  std::vector<float> output_;
+  std::vector<std::vector<float>> exact_;
+};
+
+}  // namespace demo
