@@ -58,3 +58,46 @@ foreach(cpu Haswell Nehalem)
     set_tests_properties(emulated_cpu.${cpu} PROPERTIES FAIL_REGULAR_EXPRESSION "PASSED  . 0 tests")
   endif()
 endforeach()
+
+add_test(NAME quickstart.matches_readme COMMAND ${CMAKE_COMMAND} -P "${PROJECT_SOURCE_DIR}/cmake/check_readme.cmake")
+if(TARGET scant_quickstart)
+  add_test(NAME quickstart.prints_64 COMMAND scant_quickstart)
+  set_tests_properties(quickstart.prints_64 PROPERTIES PASS_REGULAR_EXPRESSION "^y.0. = 64\n$")
+  add_dependencies(scant_tests scant_quickstart)
+else()
+  scant_add_skipped_test(quickstart.prints_64 "SCANT_BUILD_EXAMPLES is off")
+endif()
+
+# The programs, run as a user runs them.
+if(TARGET scant_demo)
+  scant_add_test_folder(programs scant::io)
+  target_compile_definitions(scant_programs_test PRIVATE
+    SCANT_DEMO="$<TARGET_FILE:scant_demo>" SCANT_REPLAY="$<TARGET_FILE:scant_replay>")
+  add_dependencies(scant_tests scant_demo scant_replay)
+else()
+  scant_add_skipped_test(programs "the demo is not built")
+endif()
+
+# Configures, builds and runs the parent project in consumer/, with any further arguments as its options.
+function(scant_add_consumer_test name)
+  if(SCANT_SANITIZE)
+    scant_add_skipped_test(consumer.${name} "a parent project has its own flags, so the release build covers this")
+    return()
+  endif()
+  add_test(NAME consumer.${name} COMMAND ${CMAKE_CTEST_COMMAND}
+    --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/consumer" "${CMAKE_CURRENT_BINARY_DIR}/consumer/${name}"
+    --build-generator "${CMAKE_GENERATOR}" --build-noclean
+    --build-options "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" -DCMAKE_BUILD_TYPE=
+      "-Dnlohmann_json_DIR=${nlohmann_json_DIR}" -DEXPECT_IO=$<TARGET_EXISTS:scant::io> ${ARGN}
+    --test-command consumer)
+  set_tests_properties(consumer.${name} PROPERTIES COST 100)  # the slowest tests start first
+endfunction()
+
+scant_add_consumer_test(fetch_content "-DSCANT_CHECKOUT=${PROJECT_SOURCE_DIR}")
+if(SCANT_INSTALL)
+  set(prefix "${CMAKE_CURRENT_BINARY_DIR}/consumer/prefix")
+  add_test(NAME consumer.install COMMAND ${CMAKE_COMMAND} --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
+  scant_add_consumer_test(find_package "-DCMAKE_PREFIX_PATH=${prefix}" -DSCANT_EXPECTED_VERSION=${PROJECT_VERSION})
+  set_tests_properties(consumer.install PROPERTIES FIXTURES_SETUP installed)
+  set_tests_properties(consumer.find_package PROPERTIES FIXTURES_REQUIRED installed)
+endif()

@@ -1,0 +1,3 @@
+#include "product.hpp"
+
+std::vector<float> second_product(float weight) { return product(weight); }
