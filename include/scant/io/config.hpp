@@ -1,0 +1,68 @@
+// JSON files as Python and text editors write them: config.json, a shard index and their kin.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "scant/io/file.hpp"
+#include "scant/io/json.hpp"
+
+namespace scant::detail {
+
+// For text that starts with a UTF-16 mark, as Windows PowerShell writes. JSON is ASCII outside its strings, and inside
+// them any code unit can be an escape.
+inline std::string escaped_utf16(std::string_view bytes) {
+  const std::size_t low = bytes[0] == '\xFF' ? 0 : 1;
+  std::string text;
+  for (std::size_t i = 2; i + 1 < bytes.size(); i += 2) {
+    const int unit = static_cast<unsigned char>(bytes[i + low]) | static_cast<unsigned char>(bytes[i + 1 - low]) << 8;
+    if (unit < 0x80) {
+      text += static_cast<char>(unit);
+      continue;
+    }
+    text += "\\u";
+    for (int shift = 12; shift >= 0; shift -= 4) text += "0123456789abcdef"[unit >> shift & 15];
+  }
+  return text;
+}
+
+// Python's json module writes NaN, Infinity and -Infinity, which JSON lacks. They become null.
+inline std::string without_python_floats(std::string_view text) {
+  std::string json;
+  json.reserve(text.size());
+  bool in_string = false;
+  while (!text.empty()) {
+    std::size_t literal = 0;
+    if (!in_string) {
+      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+        if (starts_with(text, word)) literal = word.size();
+      }
+    }
+    const std::string_view token = text.substr(0, literal != 0 ? literal : in_string && text[0] == '\\' ? 2 : 1);
+    json += literal != 0 ? "null" : token;
+    if (token == "\"") in_string = !in_string;
+    text.remove_prefix(token.size());
+  }
+  return json;
+}
+
+// By default a repeated key counts once, with its last value, as it does for the Python tools that own these files.
+inline Status read_json_file(const std::string& path, Json& object, RepeatedKeys repeated = RepeatedKeys::last_wins) {
+  const Result<MappedFile> file = MappedFile::open(path);
+  if (!file.ok()) return file.status();
+  const std::string_view bytes = file->bytes();
+  if (bytes.empty()) return bad_file(path, "is empty");
+  if (const char* content = foreign_content(bytes)) return bad_file(path, content);
+  SCANT_DETAIL_TRY(check_json_size(path, "the file", bytes.size()));
+  const bool utf16 = starts_with(bytes, "\xFF\xFE") || starts_with(bytes, "\xFE\xFF");
+  const std::string text = utf16 ? without_python_floats(escaped_utf16(bytes)) : without_python_floats(bytes);
+  return parse_json_object(path, "the file", text, repeated, object);
+}
+
+// Leaves `object` as it is where there is no such file.
+inline Status read_json_file_if_present(const std::string& path, Json& object) {
+  return path_exists(path) ? read_json_file(path, object) : Status();
+}
+
+}  // namespace scant::detail
