@@ -10,6 +10,8 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(scant_test_support STATIC ${support_sources})
 target_include_directories(scant_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(scant_test_support PUBLIC scant::scant scant_warnings GTest::gmock Threads::Threads)
+# The twin's vectors are wider than the target's, but never leave its file.
+set_source_files_properties(support/twin.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 
 # Makes scant_FOLDER_test from FOLDER/*_test.cpp, linked with any further arguments.
 function(scant_add_test_folder folder)

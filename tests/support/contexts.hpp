@@ -1,4 +1,4 @@
-// Contexts for tests. Only contexts.cpp includes scant/cpu.hpp, so the kernels are compiled once.
+// Contexts for tests. Only contexts.cpp and twin.cpp include scant/cpu.hpp, since kernels are slow to compile.
 #pragma once
 
 #include <ostream>
@@ -19,6 +19,10 @@ Context default_context(const Executor& executor = {}, const Workspace& workspac
 // A default context with only the quant ops, or only the matmul.
 Context quant_only_context();
 Context matmul_only_context();
+
+// AVX-512's kernels over software instructions: without VNNI and BF16, and with both.
+Context avx512_twin(const Executor& executor, const Workspace& workspace);
+Context avx512_twin_with_extensions(const Executor& executor, const Workspace& workspace);
 
 // The ISAs that this build has kernels for and this machine can run.
 std::vector<cpu::Isa> runnable_isas();

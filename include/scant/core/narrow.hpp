@@ -64,23 +64,25 @@ inline uint32_t encode(const FloatFormat& format, float x, bool saturate) {
   return sign | (format.infinity != 0 ? format.infinity : format.nan);
 }
 
-inline float decode(const FloatFormat& format, uint32_t code) {
-  if (format.exponent_bits == 8) return float_of(code << (23 - format.mantissa_bits));
+// The bits of the f32 that a code stands for.
+constexpr uint32_t decode_bits(const FloatFormat& format, uint32_t code) {
+  if (format.exponent_bits == 8) return code << (23 - format.mantissa_bits);
   const uint32_t sign = (code & format.sign()) != 0 ? f32_sign : 0;
-  const uint32_t magnitude = code & (format.sign() - 1);
-  if (magnitude > format.largest) return float_of(sign | (magnitude == format.infinity ? f32_infinity : f32_nan));
-  const auto rebias = static_cast<uint32_t>(127 - format.bias());
-  if ((magnitude >> format.mantissa_bits) != 0) {
-    return float_of(sign | ((magnitude << (23 - format.mantissa_bits)) + (rebias << 23)));
-  }
-  const float smallest = float_of((rebias + 1 - static_cast<uint32_t>(format.mantissa_bits)) << 23);
-  return float_of(sign | bits_of(static_cast<float>(magnitude) * smallest));
+  uint32_t magnitude = code & (format.sign() - 1);
+  if (magnitude == 0) return sign;
+  if (magnitude > format.largest) return sign | (magnitude == format.infinity ? f32_infinity : f32_nan);
+  auto rebias = static_cast<uint32_t>(127 - format.bias());
+  for (; (magnitude >> format.mantissa_bits) == 0; magnitude <<= 1) --rebias;  // a subnormal code is a normal f32
+  return sign | ((magnitude << (23 - format.mantissa_bits)) + (rebias << 23));
 }
 
-inline float decode_e8m0(uint32_t code) {
-  if (code == 0xFF) return float_of(f32_nan);
-  return float_of(code == 0 ? 0x00400000U : code << 23);
+constexpr uint32_t decode_e8m0_bits(uint32_t code) {
+  if (code == 0xFF) return f32_nan;
+  return code == 0 ? 0x00400000U : code << 23;
 }
+
+inline float decode(const FloatFormat& format, uint32_t code) { return float_of(decode_bits(format, code)); }
+inline float decode_e8m0(uint32_t code) { return float_of(decode_e8m0_bits(code)); }
 
 template <const FloatFormat& Format, class Bits>
 class NarrowFloat {

@@ -22,6 +22,7 @@ struct BasicMatrix {
 
   bool is_dense() const { return layout.scaling == Scaling::none; }
   bool has_contiguous_rows() const { return col_step == size_of(layout.format); }
+  bool has_contiguous_cols() const { return row_step == size_of(layout.format); }
 
   // The stored element that holds value (r, k).
   Byte* at(int64_t r, int64_t k) const {
@@ -47,6 +48,9 @@ inline Matrix as_input(const MutMatrix& m) {
   return {m.data,   m.rows,  m.cols,           m.row_step,       m.col_step,
           m.layout, m.scale, m.scale_row_step, m.scale_col_step, m.global_scale};
 }
+
+// For a dense matrix.
+inline Matrix transposed(const Matrix& m) { return {m.data, m.cols, m.rows, m.col_step, m.row_step, m.layout}; }
 
 template <class Void>
 auto matrix_of(Layout layout, const BasicView<Void>& data, const BasicView<Void>& scale = {},

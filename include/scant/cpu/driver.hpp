@@ -1,0 +1,151 @@
+// The one CPU matmul driver, for every format and ISA: scratch memory, slabs of rows, and the split between threads.
+// No sum is ever split, and a kernel's arithmetic does not depend on its block, so threads cannot change a bit.
+#pragma once
+
+#include <cstdint>
+
+#include "scant/cpu/rows.hpp"
+#include "scant/matmul/kernels.hpp"
+
+namespace scant::detail {
+inline namespace SCANT_DETAIL_BUILD {
+
+// x is packed this many rows at a time. That bounds the scratch memory, and keeps a block's sums in L2.
+inline constexpr int64_t slab_rows = 512;
+// The widest vector of any ISA, in floats.
+inline constexpr int64_t max_lanes = 16;
+// The most rows of w in a block of tiles, and in a block of a few-rows kernel.
+inline constexpr int64_t max_tile_block = 96;
+inline constexpr int64_t max_few_block = 2048;
+inline constexpr int64_t max_few_rows = 8;
+
+// Rows [first, first + rows) of x and y, as the kernels see them.
+struct Slab {
+  const MatmulProblem& p;
+  const Matrix& x;  // p.x, or its quantized copy
+  int64_t first;
+  int64_t rows;
+  uint8_t* packed;
+  int64_t packed_row_bytes;
+  float* row_factors;  // what each row of sums is to be multiplied by
+
+  uint8_t* packed_row(int64_t row) const { return packed + row * packed_row_bytes; }
+};
+
+struct MatmulKernel {
+  const char* name;
+  int64_t group_rows;              // rows of x that are packed, and then multiplied, together
+  int64_t block_step;              // a block has a multiple of this many rows of w
+  int64_t block_cols;              // and at most this many
+  int64_t packed_bytes_per_chunk;  // for each row of x
+  // Both count rows from the slab's first, and get one worker's scratch.
+  void (*pack)(const Slab&, int64_t row, uint8_t* scratch);
+  void (*multiply)(const Slab&, const Block&, uint8_t* scratch);
+};
+
+// Scratch is sized for the greediest kernel, so that a plan holds for fewer rows and for any strides.
+struct MatmulScratch {
+  uint8_t* packed;
+  float* row_factors;
+  int64_t worker_bytes;
+  uint8_t* workers;
+
+  MatmulScratch(const MatmulProblem& p, int worker_count, Carver& carver) {
+    const int64_t rows = round_up(least(p.x.rows, slab_rows), max_lanes);
+    packed = carver.take(rows * round_up(p.x.cols, chunk) * 4);
+    row_factors = carver.take<float>(rows);
+    // A block of tiles: its sums, a panel of w with its units, and rows in transit. Few rows: sums, factors and bias.
+    const int64_t tiles = max_tile_block * (rows + chunk + 3) + 2 * max_lanes * chunk;
+    worker_bytes = 4 * most(tiles, (max_few_rows + 2) * max_few_block);
+    workers = carver.take(worker_bytes * worker_count);
+  }
+};
+
+inline int64_t matmul_scratch_bytes(const MatmulProblem& p, int workers) {
+  Carver carver(nullptr);
+  if (p.quantize_x) activation_quantizer(p, carver);
+  const MatmulScratch parts(p, workers, carver);
+  return carver.used();
+}
+
+// One slab's work, cut into a grid of blocks of nearly equal size.
+class SlabJob {
+ public:
+  SlabJob(const MatmulKernel& kernel, const Slab& slab, const MatmulScratch& scratch, int threads)
+      : kernel_(kernel),
+        slab_(slab),
+        scratch_(scratch),
+        groups_(ceil_div(slab.rows, kernel.group_rows)),
+        steps_(ceil_div(slab.p.w.rows, kernel.block_step)),
+        across_(ceil_div(slab.p.w.rows, kernel.block_cols)) {
+    // A thread is worth starting for a few microseconds of work. Decoding a weight costs about as much as 4 rows.
+    const int64_t worth = most(capped_product(slab.p.w.rows * slab.x.cols, slab.rows + 4) / 262144, 1);
+    workers_ = static_cast<int>(least(threads, worth));
+    if (workers_ == 1) return;
+    // Cutting across x repeats the decoding, and cutting finer along w repeats the reading of x.
+    const int64_t wanted = kernel.block_cols == max_few_block ? workers_ : int64_t{4} * workers_;
+    down_ = least(ceil_div(wanted, across_), most(slab.rows / 128, 1));
+    across_ = least(round_up(most(across_, ceil_div(wanted, down_)), down_ == 1 ? workers_ : 1), steps_);
+    if (across_ * down_ < workers_) down_ = least(ceil_div(workers_, across_), groups_);
+  }
+
+  void run(const Executor& executor) const {
+    const int packers = slab_.rows * slab_.x.cols < values_per_item ? 1 : worker_count(executor);
+    for_each_item(executor, packers, groups_, pack, this);
+    for_each_item(executor, workers_, down_ * across_, multiply, this);
+  }
+
+ private:
+  uint8_t* scratch_of(int worker) const { return scratch_.workers + worker * scratch_.worker_bytes; }
+
+  static void pack(const void* self, int64_t group, int worker) {
+    const auto& job = *static_cast<const SlabJob*>(self);
+    job.kernel_.pack(job.slab_, group * job.kernel_.group_rows, job.scratch_of(worker));
+  }
+
+  static void multiply(const void* self, int64_t item, int worker) {
+    const auto& job = *static_cast<const SlabJob*>(self);
+    const auto row = [&](int64_t i) {
+      return least(cut(job.groups_, job.down_, i) * job.kernel_.group_rows, job.slab_.rows);
+    };
+    const auto col = [&](int64_t j) {
+      return least(cut(job.steps_, job.across_, j) * job.kernel_.block_step, job.slab_.p.w.rows);
+    };
+    const int64_t i = item % job.down_;
+    const int64_t j = item / job.down_;
+    job.kernel_.multiply(job.slab_, {row(i), row(i + 1), col(j), col(j + 1)}, job.scratch_of(worker));
+  }
+
+  // Where part i starts when `total` is cut into `parts`, the larger ones first.
+  static int64_t cut(int64_t total, int64_t parts, int64_t i) { return i * (total / parts) + least(i, total % parts); }
+
+  const MatmulKernel& kernel_;
+  const Slab& slab_;
+  const MatmulScratch& scratch_;
+  int64_t groups_;
+  int64_t steps_;
+  int64_t across_;
+  int64_t down_ = 1;
+  int workers_ = 1;
+};
+
+inline void drive_matmul(const Executor& executor, const MatmulProblem& p, uint8_t* memory, const MatmulKernel& kernel,
+                         void (*quantize)(const Executor&, const QuantizeProblem&)) {
+  Carver carver(memory);
+  Matrix x = p.x;
+  if (p.quantize_x) {
+    const QuantizeProblem step = activation_quantizer(p, carver);
+    quantize(executor, step);
+    x = as_input(step.y);
+  }
+  const MatmulScratch scratch(p, worker_count(executor), carver);
+  const int64_t row_bytes = ceil_div(x.cols, chunk) * kernel.packed_bytes_per_chunk;
+  const int64_t height = round_up(ceil_div(x.rows, ceil_div(x.rows, slab_rows)), kernel.group_rows);
+  for (int64_t first = 0; first < x.rows; first += height) {
+    const Slab slab{p, x, first, least(height, x.rows - first), scratch.packed, row_bytes, scratch.row_factors};
+    SlabJob(kernel, slab, scratch, worker_count(executor)).run(executor);
+  }
+}
+
+}  // namespace SCANT_DETAIL_BUILD
+}  // namespace scant::detail

@@ -1,0 +1,103 @@
+// Decoders of FP4: to floats in order, and to small integers with one block of 16 in each lane.
+
+struct E2m1Format {
+  static constexpr int64_t bits = 4;
+  static constexpr float gain = 16384.0F;  // f16's exponent bias is 14 more
+  static constexpr bool hides_nan = false;
+
+  // Puts a byte's two codes at bit 9 of the two words of a lane, and then moves each sign to the top.
+  SCANT_DETAIL_INLINE static Pair decode_scaled(const uint8_t* from, Nibbles order) {
+    const I bytes = load_bytes_as_dwords(from);
+    const I placed = order == Nibbles::low_first ? bytes << 9U | bytes << 21U : bytes << 5U | bytes << 25U;
+    return widen_f16(as<W>((placed & 0x0E000E00U) | (placed << 3U & 0x80008000U)));
+  }
+
+  SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles order) {
+    const Pair scaled = decode_scaled(from, order);
+    return {scaled.low * gain, scaled.high * gain};
+  }
+};
+
+// The integer kernels take two vectors of codes in a step. Its dwords are dealt so that a lane holds the first 8 codes
+// of a 16-block in `first` and the rest in `second`. A block's sum then forms within one lane, and one vector of scales
+// serves the whole step.
+inline constexpr int64_t fp4_step = 16 * lanes;
+
+constexpr int64_t block_in_lane(int64_t lane) { return (lane & 2) / 2 * (lanes / 2) + lane / 4 * 2 + (lane & 1); }
+
+struct Fp4Codes {
+  I first;
+  I second;
+};
+
+SCANT_DETAIL_INLINE Fp4Codes load_fp4_step(const uint8_t* from) {
+  const I a = load<I>(from);
+  const I b = load<I>(from + vector_bytes);
+  return {alternate_dwords<0>(a, b), alternate_dwords<1>(a, b)};
+}
+
+struct ByteTable {
+  alignas(vector_bytes) uint8_t bytes[vector_bytes] = {};
+};
+
+// For look_up(): offset + factor * twice the value of each code. Twice an e2m1 value is an integer, at most 12.
+constexpr ByteTable fp4_table(int factor, int offset) {
+  constexpr int doubled[8] = {0, 1, 2, 3, 4, 6, 8, 12};
+  ByteTable table;
+  for (int i = 0; i < vector_bytes; ++i) {
+    table.bytes[i] = static_cast<uint8_t>(offset + ((i & 8) != 0 ? -factor : factor) * doubled[i & 7]);
+  }
+  return table;
+}
+
+// For look_up(): puts the scale of lane i at byte `offset + i * step`, and zeros elsewhere.
+constexpr ByteTable scale_placement(int64_t blocks_per_scale, int64_t step, int64_t offset) {
+  ByteTable table;
+  for (uint8_t& byte : table.bytes) byte = 0x80;
+  for (int64_t i = 0; i < lanes; ++i)
+    table.bytes[offset + i * step] = static_cast<uint8_t>(block_in_lane(i) / blocks_per_scale);
+  return table;
+}
+
+// Each gives a step's scales, divided by `gain`, lane by lane. Scales come in quads, which lie 4 bytes apart, or 512
+// when swizzled.
+template <int64_t BlockLength>
+struct Fp4Scales {
+  static constexpr int64_t block = BlockLength;
+  static constexpr int quads = static_cast<int>(fp4_step / block / 4);
+  static constexpr float gain = block == 16 ? E4m3Format::gain : 1.0F;
+
+  SCANT_DETAIL_INLINE static F load_step(const uint8_t* from, int64_t quad_step) {
+    static constexpr ByteTable placement = block == 16 ? scale_placement(1, 2, 1) : scale_placement(2, 4, 0);
+    const B placed = look_up(load_quads<quads>(from, quad_step), load<B>(placement.bytes));
+    if constexpr (block == 16) {
+      return widen_f16(E4m3Format::restore_nan(E4m3Format::to_f16(signed_shift_right(as<W>(placed), 1)))).low;
+    } else {
+      return decode_e8m0(as<I>(placed));
+    }
+  }
+};
+
+// Whole steps of one row.
+struct Fp4Row {
+  const uint8_t* codes;
+  const uint8_t* scales;
+  int64_t quad_step;
+};
+
+struct Fp4Staging {
+  uint8_t codes[chunk / 2];
+  uint8_t scales[chunk / 16];
+};
+
+// Needs contiguous rows of codes and of scales. A piece that is not whole steps must fit in a chunk.
+template <class Scales>
+SCANT_DETAIL_INLINE Fp4Row fetch_fp4(const Matrix& w, Piece piece, Fp4Staging& staging) {
+  const int64_t first = piece.k / Scales::block;
+  if (piece.count % fp4_step == 0) {
+    return {w.at(piece.row, piece.k), w.scale_at(piece.row, first), w.layout.swizzle == Swizzle::none ? 4 : 512};
+  }
+  std::memset(staging.scales, 0, sizeof staging.scales);
+  for (int64_t j = 0; j * Scales::block < piece.count; ++j) staging.scales[j] = *w.scale_at(piece.row, first + j);
+  return {stage(w, piece, fp4_step, staging.codes), staging.scales, 4};
+}

@@ -1,0 +1,22 @@
+// Every kernel, written once. Each ISA includes this in its own namespace, after its `lanes`, its number of
+// `registers` and its instructions. Each file builds on those before it.
+
+// clang-format off
+#include "scant/cpu/formats/dense.inl"
+#include "scant/cpu/formats/fp8.inl"
+#include "scant/cpu/formats/fp4.inl"
+#include "scant/cpu/quant/convert.inl"
+#include "scant/cpu/quant/encode.inl"
+#include "scant/cpu/quant/quantize.inl"
+#include "scant/cpu/matmul/edges.inl"
+#include "scant/cpu/matmul/few_rows.inl"
+#include "scant/cpu/matmul/dot_f32.inl"
+#include "scant/cpu/matmul/dot_fp4.inl"
+#include "scant/cpu/matmul/tiles.inl"
+#include "scant/cpu/matmul/panels.inl"
+#include "scant/cpu/matmul/select.inl"
+// clang-format on
+
+// A template, so that it is compiled only for a context that asks for it.
+template <class = void>
+inline constexpr QuantKernels quant_kernels{cast, quantize, dequantize, swizzle_grid, unswizzle_grid};

@@ -1,0 +1,86 @@
+// Where every matmul kernel begins and ends: reading x, and turning sums into y.
+
+// One row of x as floats, with its block scales folded in.
+//
+// A dense x may have any magnitude, while codes are multiplied before their scales are. So a row far from 1 is moved
+// by a power of two, just to the edge of a safe range, and its sums are moved back at the end.
+class XRow {
+ public:
+  XRow() = default;
+  XRow(const Slab& slab, int64_t row) : x_(&slab.x), row_(slab.first + row) {
+    uint32_t moved = 127;
+    if (x_->is_dense() && !slab.p.w.is_dense()) {
+      const int64_t exponent = wide_amax(*x_, {row_, 0, x_->cols}) >> 23U;
+      moved = static_cast<uint32_t>(127 + least(most(exponent, 127 - 60), 127 + 60) - exponent);
+    }
+    boost_ = float_of(moved << 23U);
+    slab.row_factors[row] = row_scale(*x_, row_) * float_of((254 - moved) << 23U);
+  }
+
+  // Fills a whole chunk, with zeros past the row's end. A default XRow is all zeros.
+  void read(int64_t k, float* out) const {
+    const int64_t count = x_ != nullptr ? least(chunk, x_->cols - k) : 0;
+    if (count != 0) widen(*x_, {row_, k, count}, Fold::blocks, out);
+    for (int64_t i = pad_to(count, float_step); i < chunk; i += lanes) store(out + i, F{});
+    if (bits_of(boost_) == bits_of(1.0F)) return;
+    for (int64_t i = 0; i < count; i += lanes) store(out + i, load<F>(out + i) * boost_);
+  }
+
+ private:
+  const Matrix* x_ = nullptr;
+  int64_t row_ = 0;
+  float boost_ = 1.0F;
+};
+
+// The least power of two above each magnitude, but not so small that its reciprocal or products get into trouble.
+SCANT_DETAIL_INLINE F power_above(I magnitude) {
+  return as<F>(larger(magnitude & f32_infinity, dwords(27U << 23U)) + (1U << 23U));
+}
+SCANT_DETAIL_INLINE F reciprocal_of_power(F power) { return as<F>((254U << 23U) - as<I>(power)); }
+SCANT_DETAIL_INLINE F nan_unless_finite(F v, I amax) { return as<F>(as<I>(v) | signed_above(amax, f32_infinity - 1)); }
+
+// v * factor, rounded to the nearest integer, in the low 16 bits of each lane.
+SCANT_DETAIL_INLINE I to_int16(F v, F factor) { return as<I>(multiply_add(v, factor, floats(0x1.8p23F))); }
+SCANT_DETAIL_INLINE I join_words(I low, I high) { return (low & 0xFFFFU) | high << 16U; }
+
+// y = sum * (row factor * column factor) + bias, in f32, rounded once.
+class Epilogue {
+ public:
+  // Each array has room for the block's columns, padded to float_step.
+  Epilogue(const Slab& slab, const Block& block, float* factors, float* bias)
+      : slab_(slab), block_(block), factors_(factors), bias_(bias) {
+    const Matrix& w = slab.p.w;
+    const float first = row_scale(w, block.col);
+    for (int64_t i = 0; i < block.cols(); i += lanes) {
+      store(factors + i, floats(first));
+      store(bias + i, F{});
+    }
+    if (w.layout.scaling == Scaling::row) {
+      for (int64_t i = 0; i < block.cols(); ++i) factors[i] = read<float>(w.scale_at(block.col + i, 0));
+    }
+    if (slab.p.bias.rows == 0) return;
+    for (int64_t i = 0; i < block.cols(); i += chunk) {
+      widen(slab.p.bias, {0, block.col + i, least(chunk, block.cols() - i)}, Fold::none, bias + i);
+    }
+  }
+
+  // `sums` is padded to whole vectors, and is overwritten.
+  void write_row(int64_t row, float* sums) const {
+    const F row_factor = floats(slab_.row_factors[row]);
+    const int64_t cols = block_.cols();
+    for (int64_t i = 0; i < cols; i += lanes) {
+      store(sums + i, multiply_add(load<F>(sums + i), row_factor * load<F>(factors_ + i), load<F>(bias_ + i)));
+    }
+    for (int64_t i = 0; i < cols; i += chunk) {
+      write_wide(sums + i, slab_.p.y, {slab_.first + row, block_.col + i, least(chunk, cols - i)});
+    }
+  }
+
+ private:
+  const Slab& slab_;
+  Block block_;
+  const float* factors_;
+  const float* bias_;
+};
+
+inline float* floats_at(uint8_t* scratch) { return static_cast<float*>(static_cast<void*>(scratch)); }

@@ -1,0 +1,192 @@
+// Many rows of x are bound by arithmetic: a panel of w is decoded once into cache, and then serves all of them.
+//
+// Vectors run down the rows of x, which is packed that way once, and weights are broadcast. So a weight is decoded
+// along K as it lies in memory, in whatever order suits its decoder, and never has to be transposed.
+//
+// A Math says what a dword holds (one f32, or two 16-bit values) and how dwords multiply. A Panel decodes a chunk of w
+// to dwords, and packs x to match.
+
+// 6 columns of sums take 12 of 16 registers, or 24 of 32. The rest hold x, a broadcast weight and a product.
+inline constexpr int64_t tile_vectors = registers / 8;
+inline constexpr int64_t tile_rows = tile_vectors * lanes;
+// Tiles of few vectors are twice as wide.
+inline constexpr int64_t tile_cols = 12;
+
+struct F32Math {
+  using Sum = F;
+  static constexpr int64_t depth = chunk;  // dwords in a chunk
+  static constexpr bool has_units = false;
+  SCANT_DETAIL_INLINE static F add(F sum, I x, I w) { return multiply_add(as<F>(x), as<F>(w), sum); }
+};
+
+struct Bf16Math {
+  using Sum = F;
+  static constexpr int64_t depth = chunk / 2;
+  static constexpr bool has_units = false;
+  SCANT_DETAIL_INLINE static F add(F sum, I x, I w) { return dot_bf16(sum, x, w); }
+};
+
+// Each row of x and of w has a unit for each chunk: the value of its integer 1.
+template <bool Vnni>
+struct Int16Math {
+  using Sum = I;
+  static constexpr int64_t depth = chunk / 2;
+  static constexpr bool has_units = true;
+  SCANT_DETAIL_INLINE static I add(I sum, I x, I w) { return dot_words<Vnni>(sum, as<W>(x), as<W>(w)); }
+};
+
+// Dwords that one row of x takes for a chunk.
+template <class Math>
+inline constexpr int64_t packed_depth = Math::depth + (Math::has_units ? 1 : 0);
+
+// sums[c][i] += sum over d of x[d][i] * w[c][d], for Vectors * lanes rows i. x's units follow its last dword.
+template <class Math, int Vectors, int Cols>
+SCANT_DETAIL_INLINE void tile(const float* x, const float* w, const float* w_units, int64_t depth, float* sums) {
+  constexpr int64_t rows = Vectors * lanes;
+  const float* x_units = x + Math::depth * rows;
+  typename Math::Sum partial[Cols][Vectors] = {};
+  SCANT_DETAIL_UNROLL
+  for (int64_t i = 0; i < Cols * rows; i += cache_line / 4) prefetch(sums, 4 * i);
+  for (const float* end = w + depth; w != end; w += 4, x += 4 * rows) {
+    SCANT_DETAIL_UNROLL
+    for (int64_t d = 0; d < 4; ++d) {
+      I values[Vectors];
+      SCANT_DETAIL_UNROLL
+      for (int64_t v = 0; v < Vectors; ++v) values[v] = load<I>(x + d * rows + v * lanes);
+      SCANT_DETAIL_UNROLL
+      for (int64_t c = 0; c < Cols; ++c) {
+        const I weight = dwords(read<uint32_t>(w + c * Math::depth + d));
+        SCANT_DETAIL_UNROLL
+        for (int64_t v = 0; v < Vectors; ++v) partial[c][v] = Math::add(partial[c][v], values[v], weight);
+      }
+    }
+  }
+  SCANT_DETAIL_UNROLL
+  for (int64_t c = 0; c < Cols; ++c) {
+    SCANT_DETAIL_UNROLL
+    for (int64_t v = 0; v < Vectors; ++v) {
+      float* to = sums + c * rows + v * lanes;
+      if constexpr (Math::has_units) {
+        store(to,
+              multiply_add(to_float(partial[c][v]) * load<F>(x_units + v * lanes), floats(w_units[c]), load<F>(to)));
+      } else {
+        store(to, load<F>(to) + partial[c][v]);
+      }
+    }
+  }
+}
+
+// A chunk of decoded weights: Math::depth dwords for each row, of which `depth` are in use.
+struct WeightPanel {
+  float* dwords;
+  float* units;
+  int64_t rows;
+  int64_t depth;
+};
+
+template <class Math, int Vectors>
+SCANT_DETAIL_NOINLINE void tile_row(const float* x, const WeightPanel& w, float* sums) {
+  constexpr int cols = 2 * Vectors <= tile_vectors ? tile_cols : tile_cols / 2;
+  for (int64_t c = 0; c < w.rows; c += cols) {
+    tile<Math, Vectors, cols>(x, w.dwords + c * Math::depth, w.units + c, w.depth, sums + c * Vectors * lanes);
+  }
+}
+
+template <class Math, int Vectors = tile_vectors>
+SCANT_DETAIL_INLINE void tile_row_of(int64_t vectors, const float* x, const WeightPanel& w, float* sums) {
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return tile_row_of<Math, Vectors - 1>(vectors, x, w, sums);
+  }
+  tile_row<Math, Vectors>(x, w, sums);
+}
+
+// The last group of a slab has only as many vectors as it needs.
+inline int64_t group_vectors(const Slab& slab, int64_t row) {
+  return least(tile_vectors, ceil_div(slab.rows - row, lanes));
+}
+
+// out[j] = column j of `lanes` rows.
+inline void transpose_rows(const float* from, int64_t from_step, int64_t cols, float* out, int64_t out_step) {
+  for (int64_t j = 0; j < cols; j += lanes) {
+    F square[lanes];
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < lanes; ++i) square[i] = load<F>(from + i * from_step + j);
+    transpose(square);
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < lanes; ++i) store(out + (j + i) * out_step, square[i]);
+  }
+}
+
+// A group is stored as [chunk][dword][row].
+template <class Panel, class Math>
+void pack_group(const Slab& slab, int64_t row, uint8_t* scratch) {
+  float* rows = floats_at(scratch);
+  float* columns = rows + lanes * chunk;
+  const int64_t height = group_vectors(slab, row) * lanes;
+  for (int64_t first = 0; first < height; first += lanes) {
+    XRow x[lanes];
+    for (int64_t i = 0; i < least(lanes, slab.rows - row - first); ++i) x[i] = XRow(slab, row + first + i);
+    float* out = floats_at(slab.packed_row(row)) + first;
+    for (int64_t k = 0; k < slab.x.cols; k += chunk, out += packed_depth<Math> * height) {
+      for (int64_t i = 0; i < lanes; ++i) x[i].read(k, rows + i * chunk);
+      transpose_rows(rows, chunk, chunk, columns, lanes);
+      Panel::pack(columns, slab.p.w.layout.nibbles, out, height);
+    }
+  }
+}
+
+// Rows of w are far apart, so the hardware does not see the next chunk coming.
+inline void prefetch_chunk(const Matrix& w, int64_t row, int64_t k) {
+  if (k >= w.cols || !w.has_contiguous_rows()) return;
+  const uint8_t* codes = w.at(row, k);
+  for (int64_t i = 0; i <= stored_bytes(w.layout.format, chunk); i += cache_line) prefetch(codes, i);
+  if (block_length(w.layout.scaling) != 0) prefetch(w.scale_at(row, k >> block_shift(w.layout.scaling)), 0);
+}
+
+template <class Panel, class Math>
+void multiply_tiles(const Slab& slab, const Block& block, uint8_t* scratch) {
+  const Matrix& w = slab.p.w;
+  float* transit = floats_at(scratch);
+  WeightPanel panel{transit + 2 * lanes * chunk, nullptr, round_up(block.cols(), tile_cols), 0};
+  panel.units = panel.dwords + max_tile_block * chunk;
+  float* sums = panel.units + max_tile_block;  // [group][row of w][row of x]
+  const int64_t width = round_up(panel.rows, lanes);
+  std::memset(sums, 0, static_cast<std::size_t>(width * round_up(block.rows(), lanes)) * sizeof(float));
+  for (int64_t c = block.cols(); c < panel.rows; ++c) {
+    std::memset(panel.dwords + c * Math::depth, 0, Math::depth * sizeof(float));
+    panel.units[c] = 0;
+  }
+
+  for (int64_t k = 0; k < w.cols; k += chunk) {
+    const int64_t count = least(chunk, w.cols - k);
+    panel.depth = pad_to(count, Panel::step) * Math::depth / chunk;
+    Panel::decode(w, {block.col, block.col_end, k, k + count}, panel, transit);
+    for (int64_t row = block.row; row < block.row_end; row += tile_rows) {
+      const int64_t vectors = group_vectors(slab, row);
+      const float* x = floats_at(slab.packed_row(row)) + k / chunk * packed_depth<Math> * vectors * lanes;
+      tile_row_of<Math>(vectors, x, panel, sums + (row - block.row) * width);
+    }
+  }
+
+  const Epilogue epilogue(slab, block, panel.dwords, panel.dwords + chunk);
+  for (int64_t row = block.row; row < block.row_end; row += lanes) {
+    const int64_t group = row - row % tile_rows;
+    const int64_t height = group_vectors(slab, group) * lanes;
+    const float* from = sums + (group - block.row) * width + (row - group);
+    for (int64_t c = 0; c < width; c += lanes)
+      transpose_rows(from + c * height, height, lanes, transit + c, max_tile_block);
+    for (int64_t i = 0; i < least(lanes, block.row_end - row); ++i)
+      epilogue.write_row(row + i, transit + i * max_tile_block);
+  }
+}
+
+template <class Panel, class Math>
+constexpr MatmulKernel tile_kernel(const char* name) {
+  return {name,
+          tile_rows,
+          tile_cols,
+          max_tile_block,
+          4 * packed_depth<Math>,
+          pack_group<Panel, Math>,
+          multiply_tiles<Panel, Math>};
+}

@@ -1,0 +1,158 @@
+// Access to a piece of one row, whatever its strides and wherever it ends. Kernels work on whole vectors; a piece that
+// is strided or ragged goes through a small zero-padded copy, so that nothing outside the matrix is touched.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "scant/core/executor.hpp"
+#include "scant/quant/matrix.hpp"
+
+namespace scant::detail {
+inline namespace SCANT_DETAIL_BUILD {
+
+// Values along K that kernels handle at a time. Every block length and vector step divides it.
+inline constexpr int64_t chunk = 256;
+
+// Columns [k, k + count) of one row.
+struct Piece {
+  int64_t row;
+  int64_t k;
+  int64_t count;
+};
+
+constexpr int64_t stored_bytes(DType format, int64_t values) {
+  return format == DType::e2m1 ? (values + 1) >> 1 : values * size_of(format);
+}
+
+// `step` is a power of two.
+constexpr int64_t pad_to(int64_t count, int64_t step) { return (count + step - 1) & -step; }
+
+inline void copy_elements(uint8_t* to, int64_t to_step, const uint8_t* from, int64_t from_step, DType format,
+                          int64_t values) {
+  const int64_t size = size_of(format);
+  const int64_t bytes = stored_bytes(format, values);
+  if (to_step == size && from_step == size) {
+    std::memcpy(to, from, static_cast<std::size_t>(bytes));
+  } else if (size == 4) {
+    for (int64_t i = 0; i < values; ++i) write(to + i * to_step, read<uint32_t>(from + i * from_step));
+  } else if (size == 2) {
+    for (int64_t i = 0; i < values; ++i) write(to + i * to_step, read<uint16_t>(from + i * from_step));
+  } else {
+    for (int64_t i = 0; i < bytes; ++i) to[i * to_step] = from[i * from_step];
+  }
+}
+
+__attribute__((noinline)) inline const uint8_t* stage(const Matrix& m, Piece piece, int64_t step, uint8_t* staging) {
+  const DType format = m.layout.format;
+  const int64_t bytes = stored_bytes(format, piece.count);
+  copy_elements(staging, size_of(format), m.at(piece.row, piece.k), m.col_step, format, piece.count);
+  std::memset(staging + bytes, 0, static_cast<std::size_t>(stored_bytes(format, pad_to(piece.count, step)) - bytes));
+  if (format == DType::e2m1 && piece.count % 2 != 0)
+    staging[bytes - 1] &= static_cast<uint8_t>(0xF << m.nibble_shift(0));
+  return staging;
+}
+
+// The piece's elements side by side, followed by zeros up to a multiple of `step` values.
+inline const uint8_t* fetch(const Matrix& m, Piece piece, int64_t step, uint8_t* staging) {
+  if (m.has_contiguous_rows() && (piece.count & (step - 1)) == 0) return m.at(piece.row, piece.k);
+  return stage(m, piece, step, staging);
+}
+
+// Where to write the piece in multiples of `step` values. commit() then delivers it.
+inline uint8_t* destination(const MutMatrix& m, Piece piece, int64_t step, uint8_t* staging) {
+  return m.has_contiguous_rows() && (piece.count & (step - 1)) == 0 ? m.at(piece.row, piece.k) : staging;
+}
+
+inline void commit(const MutMatrix& m, Piece piece, const uint8_t* written) {
+  uint8_t* to = m.at(piece.row, piece.k);
+  if (written != to) copy_elements(to, m.col_step, written, size_of(m.layout.format), m.layout.format, piece.count);
+}
+
+// The address may lie outside any buffer.
+inline void prefetch(const void* base, int64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic past a buffer's end would be undefined.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)));
+}
+
+// log2 of the block length, and for a scale that covers a whole row, of more than any piece.
+constexpr int block_shift(Scaling scaling) {
+  const int64_t length = block_length(scaling);
+  return length == 0 ? 62 : __builtin_ctzll(static_cast<uint64_t>(length));
+}
+
+// The f32 bits of each one-byte scale.
+struct ScaleTables {
+  uint32_t e8m0[256] = {};
+  uint32_t e4m3[256] = {};
+
+  constexpr ScaleTables() {
+    for (uint32_t code = 0; code < 256; ++code) {
+      e8m0[code] = decode_e8m0_bits(code);
+      e4m3[code] = decode_bits(e4m3_format, code);
+    }
+  }
+};
+
+inline constexpr ScaleTables scale_tables{};
+
+// The scales of the blocks that a piece touches, without the global scale. Returns how many. k is a multiple of 128.
+inline int64_t load_scales(const Matrix& m, Piece piece, float* out) {
+  const int shift = block_shift(m.layout.scaling);
+  const int64_t count = ((piece.count - 1) >> shift) + 1;
+  const uint8_t* from = m.scale_at(piece.row, piece.k >> shift);
+  const int64_t step = m.scale_col_step;
+  const uint32_t* table = m.layout.scaling == Scaling::block_1x32 ? scale_tables.e8m0 : scale_tables.e4m3;
+  if (!has_byte_scales(m.layout.scaling)) {
+    for (int64_t j = 0; j < count; ++j) out[j] = read<float>(from + j * step);
+  } else if (m.layout.swizzle == Swizzle::none) {
+    for (int64_t j = 0; j < count; ++j) out[j] = float_of(table[from[j * step]]);
+  } else {
+    for (int64_t j = 0; j < count; ++j) out[j] = float_of(table[from[(j >> 2) * 512 + (j & 3)]]);
+  }
+  return count;
+}
+
+// The part of a row's scale that does not vary along K, which a matmul applies after the sum.
+inline float row_scale(const Matrix& m, int64_t row) {
+  if (m.is_dense()) return 1.0F;
+  return block_length(m.layout.scaling) == 0 ? read<float>(m.scale_at(row, 0)) : m.global();
+}
+
+// Rows [row, row_end) by columns [col, col_end).
+struct Block {
+  int64_t row;
+  int64_t row_end;
+  int64_t col;
+  int64_t col_end;
+
+  int64_t rows() const { return row_end - row; }
+  int64_t cols() const { return col_end - col; }
+};
+
+// Calls body(job, block) on the executor's threads, for blocks of the given size that cover [rows, cols].
+template <class Job>
+void for_each_block(const Executor& executor, int64_t rows, int64_t cols, int64_t height, int64_t width,
+                    void (*body)(const Job&, const Block&), const Job& job) {
+  const int64_t across = ceil_div(cols, width);
+  const auto run = [&](int64_t item) {
+    const int64_t row = item / across * height;
+    const int64_t col = item % across * width;
+    body(job, {row, least(row + height, rows), col, least(col + width, cols)});
+  };
+  for_each_item(
+      executor, worker_count(executor), ceil_div(rows, height) * across,
+      [](const void* self, int64_t item, int /*worker*/) { (*static_cast<decltype(run)*>(self))(item); }, &run);
+}
+
+// Elementwise work of this many values, about 10 us, is worth handing to another thread.
+inline constexpr int64_t values_per_item = 32768;
+
+// The same with blocks of about values_per_item.
+template <class Job>
+void for_each_block(const Executor& executor, const Matrix& m, void (*body)(const Job&, const Block&), const Job& job) {
+  for_each_block(executor, m.rows, m.cols, most(values_per_item / m.cols, 1), values_per_item, body, job);
+}
+
+}  // namespace SCANT_DETAIL_BUILD
+}  // namespace scant::detail

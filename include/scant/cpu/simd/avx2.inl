@@ -1,0 +1,114 @@
+// The instructions of portable.inl, in AVX2 with FMA and F16C.
+
+template <class V>
+SCANT_DETAIL_INLINE __m256i raw(V v) {
+  return reinterpret_cast<__m256i>(v);
+}
+
+SCANT_DETAIL_INLINE __m128i load_half(const uint8_t* from) {
+  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+}
+SCANT_DETAIL_INLINE void store_half(uint8_t* to, __m128i v) { _mm_storeu_si128(reinterpret_cast<__m128i*>(to), v); }
+SCANT_DETAIL_INLINE __m128i low_half(__m256i v) { return _mm256_castsi256_si128(v); }
+SCANT_DETAIL_INLINE __m128i high_half(__m256i v) { return _mm256_extracti128_si256(v, 1); }
+
+SCANT_DETAIL_INLINE F multiply_add(F a, F b, F c) { return _mm256_fmadd_ps(a, b, c); }
+
+// In assembly, since -ffast-math would use a reciprocal.
+SCANT_DETAIL_INLINE F divide(F a, F b) {
+  __asm__("vdivps {%2, %1, %0|%0, %1, %2}" : "=x"(a) : "x"(a), "x"(b));
+  return a;
+}
+
+SCANT_DETAIL_INLINE float sum_of(F v) {
+  v += _mm256_permute2f128_ps(v, v, 1);
+  v += _mm256_shuffle_ps(v, v, 0x4E);
+  return v[0] + v[1];
+}
+
+SCANT_DETAIL_INLINE uint32_t largest_of(I v) {
+  __m128i half = _mm_max_epu32(low_half(raw(v)), high_half(raw(v)));
+  half = _mm_max_epu32(half, _mm_shuffle_epi32(half, 0x4E));
+  return static_cast<uint32_t>(_mm_cvtsi128_si32(_mm_max_epu32(half, _mm_shuffle_epi32(half, 0xB1))));
+}
+
+SCANT_DETAIL_INLINE void transpose(F (&rows)[lanes]) {
+  F quads[lanes];
+  SCANT_DETAIL_UNROLL
+  for (int i = 0; i < lanes; i += 4) {
+    const F low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+    const F high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+    const F low23 = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
+    const F high23 = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
+    quads[i] = _mm256_shuffle_ps(low01, low23, 0x44);
+    quads[i + 1] = _mm256_shuffle_ps(low01, low23, 0xEE);
+    quads[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
+    quads[i + 3] = _mm256_shuffle_ps(high01, high23, 0xEE);
+  }
+  SCANT_DETAIL_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+    rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+  }
+}
+
+SCANT_DETAIL_INLINE I load_bytes_as_dwords(const uint8_t* from) {
+  return as<I>(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+}
+SCANT_DETAIL_INLINE I load_words_as_dwords(const uint8_t* from) {
+  return as<I>(_mm256_cvtepu16_epi32(load_half(from)));
+}
+SCANT_DETAIL_INLINE W load_signed_bytes_as_words(const uint8_t* from) {
+  return as<W>(_mm256_cvtepi8_epi16(load_half(from)));
+}
+SCANT_DETAIL_INLINE F load_f16(const uint8_t* from) { return _mm256_cvtph_ps(load_half(from)); }
+
+SCANT_DETAIL_INLINE Pair widen_f16(W halves) {
+  return {_mm256_cvtph_ps(low_half(raw(halves))), _mm256_cvtph_ps(high_half(raw(halves)))};
+}
+
+SCANT_DETAIL_INLINE void store_f16(uint8_t* to, F v) { store_half(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
+SCANT_DETAIL_INLINE void store_dwords_as_words(uint8_t* to, I v) {
+  store_half(to, _mm_packus_epi32(low_half(raw(v)), high_half(raw(v))));
+}
+SCANT_DETAIL_INLINE void store_words_as_bytes(uint8_t* to, W v) {
+  store_half(to, _mm_packus_epi16(low_half(raw(v)), high_half(raw(v))));
+}
+
+SCANT_DETAIL_INLINE B pack_bytes(const I (&parts)[4]) {
+  const __m256i mixed = _mm256_packs_epi16(_mm256_packs_epi32(raw(parts[0]), raw(parts[1])),
+                                           _mm256_packs_epi32(raw(parts[2]), raw(parts[3])));
+  return as<B>(_mm256_permutevar8x32_epi32(mixed, raw(I{0, 4, 1, 5, 2, 6, 3, 7})));
+}
+
+SCANT_DETAIL_INLINE B look_up(B table, B index) { return as<B>(_mm256_shuffle_epi8(raw(table), raw(index))); }
+
+template <int Parity>
+SCANT_DETAIL_INLINE I alternate_dwords(I a, I b) {
+  return as<I>(_mm256_shuffle_ps(as<F>(a), as<F>(b), Parity == 0 ? 0x88 : 0xDD));
+}
+
+template <int Count>
+SCANT_DETAIL_INLINE B load_quads(const uint8_t* from, [[maybe_unused]] int64_t step) {
+  const I first = dwords(read<uint32_t>(from));
+  if constexpr (Count == 1) {
+    return as<B>(first);
+  } else {
+    return as<B>(_mm256_blend_epi32(raw(first), raw(dwords(read<uint32_t>(from + step))), 0xAA));
+  }
+}
+
+SCANT_DETAIL_INLINE W multiply_high(W a, W b) { return as<W>(_mm256_mulhrs_epi16(raw(a), raw(b))); }
+SCANT_DETAIL_INLINE W multiply_byte_pairs(B a, B b) { return as<W>(_mm256_maddubs_epi16(raw(a), raw(b))); }
+
+// The addition is in assembly, or g++ would regroup a tile's sums and spill them.
+template <bool Fused>
+SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) {
+  static_assert(!Fused);
+  __asm__("vpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum) : "x"(_mm256_madd_epi16(raw(a), raw(b))));
+  return sum;
+}
+
+// Declared only: kernels that need these are never chosen for this ISA.
+I dot_bytes(I sum, B a, B b);
+F dot_bf16(F sum, I a, I b);

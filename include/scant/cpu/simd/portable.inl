@@ -1,0 +1,147 @@
+// The instructions that kernels need beyond plain operators, in plain C++. This is the scalar ISA, and it defines what
+// the same names do in the other ISAs. With 16 lanes it is the software twin that tests AVX-512 kernels on any machine.
+
+// Fused or not, as the ISA likes.
+SCANT_DETAIL_INLINE F multiply_add(F a, F b, F c) { return a * b + c; }
+
+SCANT_DETAIL_INLINE F divide(F a, F b) {
+  for (int i = 0; i < lanes; ++i) a[i] = detail::divide(a[i], b[i]);
+  return a;
+}
+
+SCANT_DETAIL_INLINE float sum_of(F v) {
+  float sum = 0;
+  for (int i = 0; i < lanes; ++i) sum += v[i];
+  return sum;
+}
+
+SCANT_DETAIL_INLINE uint32_t largest_of(I v) {
+  uint32_t largest = 0;
+  for (int i = 0; i < lanes; ++i) largest = v[i] > largest ? v[i] : largest;
+  return largest;
+}
+
+SCANT_DETAIL_INLINE void transpose(F (&rows)[lanes]) {
+  for (int i = 0; i < lanes; ++i) {
+    for (int j = 0; j < i; ++j) {
+      const float upper = rows[j][i];
+      rows[j][i] = rows[i][j];
+      rows[i][j] = upper;
+    }
+  }
+}
+
+SCANT_DETAIL_INLINE I load_bytes_as_dwords(const uint8_t* from) {
+  I v{};
+  for (int i = 0; i < lanes; ++i) v[i] = from[i];
+  return v;
+}
+
+SCANT_DETAIL_INLINE I load_words_as_dwords(const uint8_t* from) {
+  I v{};
+  for (int64_t i = 0; i < lanes; ++i) v[i] = read<uint16_t>(from + 2 * i);
+  return v;
+}
+
+SCANT_DETAIL_INLINE W load_signed_bytes_as_words(const uint8_t* from) {
+  W v{};
+  for (int i = 0; i < 2 * lanes; ++i) v[i] = static_cast<uint16_t>(from[i] < 128 ? from[i] : from[i] + 0xFF00);
+  return v;
+}
+
+// Moves the fields into place, and lets one subtraction normalize the subnormals.
+SCANT_DETAIL_INLINE F load_f16(const uint8_t* from) {
+  const I half = load_words_as_dwords(from);
+  const I fields = (half & 0x7FFFU) << 13U;
+  const I exponent = half & 0x7C00U;
+  const I normal = fields + (112U << 23U) + (equal(exponent, 0x7C00) & (112U << 23U));
+  const I subnormal = as<I>(as<F>(fields + (113U << 23U)) - 0x1p-14F);
+  return as<F>(select(equal(exponent, 0), subnormal, normal) | (half & 0x8000U) << 16U);
+}
+
+SCANT_DETAIL_INLINE Pair widen_f16(W halves) {
+  uint8_t bytes[vector_bytes];
+  store(bytes, halves);
+  return {load_f16(bytes), load_f16(bytes + 2 * lanes)};
+}
+
+SCANT_DETAIL_INLINE void store_f16(uint8_t* to, F v) {
+  for (int64_t i = 0; i < lanes; ++i) write_float(DType::f16, to + 2 * i, v[i]);
+}
+
+// For lanes that fit.
+SCANT_DETAIL_INLINE void store_dwords_as_words(uint8_t* to, I v) {
+  for (int64_t i = 0; i < lanes; ++i) write(to + 2 * i, static_cast<uint16_t>(v[i]));
+}
+
+SCANT_DETAIL_INLINE void store_words_as_bytes(uint8_t* to, W v) {
+  for (int i = 0; i < 2 * lanes; ++i) to[i] = static_cast<uint8_t>(v[i]);
+}
+
+// Signed dwords to signed bytes, in order and with saturation.
+SCANT_DETAIL_INLINE B pack_bytes(const I (&parts)[4]) {
+  B v{};
+  for (int i = 0; i < 4 * lanes; ++i) {
+    v[i] = static_cast<uint8_t>(least(most(static_cast<int32_t>(parts[i / lanes][i % lanes]), -128), 127));
+  }
+  return v;
+}
+
+// The rest serves the 16-bit kernels, which the scalar ISA does not run.
+
+// Looks each byte up in its own 16 bytes of the table. An index from 128 up gives 0.
+SCANT_DETAIL_INLINE B look_up(B table, B index) {
+  B v{};
+  for (int i = 0; i < vector_bytes; ++i) v[i] = index[i] < 128 ? table[(i & ~15) + (index[i] & 15)] : uint8_t{0};
+  return v;
+}
+
+// In each 16 bytes: dwords Parity and Parity + 2 of a, then of b.
+template <int Parity>
+SCANT_DETAIL_INLINE I alternate_dwords(I a, I b) {
+  I v{};
+  for (int i = 0; i < lanes; ++i) v[i] = (i % 4 < 2 ? a : b)[(i & ~3) + 2 * (i & 1) + Parity];
+  return v;
+}
+
+// Each 16 bytes start with the Count dwords that lie `step` bytes apart.
+template <int Count>
+SCANT_DETAIL_INLINE B load_quads(const uint8_t* from, int64_t step) {
+  I v{};
+  for (int i = 0; i < lanes; ++i) v[i] = read<uint32_t>(from + i % Count * step);
+  return as<B>(v);
+}
+
+// a * b / 2^15 on signed words, rounded.
+SCANT_DETAIL_INLINE W multiply_high(W a, W b) {
+  for (int i = 0; i < 2 * lanes; ++i)
+    a[i] = static_cast<uint16_t>((as<SignedW>(a)[i] * as<SignedW>(b)[i] + 0x4000) >> 15);
+  return a;
+}
+
+// Unsigned bytes times signed bytes, summed in pairs. No kernel lets this saturate.
+SCANT_DETAIL_INLINE W multiply_byte_pairs(B a, B b) {
+  W v{};
+  for (int i = 0; i < vector_bytes; ++i) v[i / 2] = static_cast<uint16_t>(v[i / 2] + a[i] * static_cast<int8_t>(b[i]));
+  return v;
+}
+
+// sum plus the products of each lane's two signed words. `Fused` asks for VNNI.
+template <bool Fused>
+SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) {
+  for (int i = 0; i < 2 * lanes; ++i) sum[i / 2] += static_cast<uint32_t>(as<SignedW>(a)[i] * as<SignedW>(b)[i]);
+  return sum;
+}
+
+// VNNI: sum plus the products of each lane's four unsigned and signed bytes.
+SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {
+  for (int i = 0; i < vector_bytes; ++i) sum[i / 4] += static_cast<uint32_t>(a[i] * static_cast<int8_t>(b[i]));
+  return sum;
+}
+
+// AVX512-BF16: sum plus the products of each lane's two bf16. It reads subnormals as zero.
+SCANT_DETAIL_INLINE F dot_bf16(F sum, I a, I b) {
+  const auto flushed = [](I bits) { return as<F>(bits & ~equal(bits & f32_infinity, 0)); };
+  sum += flushed(a & 0xFFFF0000U) * flushed(b & 0xFFFF0000U);
+  return flushed(as<I>(sum + flushed(a << 16U) * flushed(b << 16U)));
+}

@@ -1,0 +1,57 @@
+// The vector types of an ISA that has `lanes` floats in a register, and what plain operators can do with them.
+// Integer lanes are unsigned, so that they may wrap; the functions that treat them as signed say so.
+
+inline constexpr int64_t vector_bytes = 4 * lanes;
+
+using F = float __attribute__((vector_size(vector_bytes)));
+using I = uint32_t __attribute__((vector_size(vector_bytes)));  // dwords
+using W = uint16_t __attribute__((vector_size(vector_bytes)));  // words
+using B = uint8_t __attribute__((vector_size(vector_bytes)));   // bytes
+using SignedI = int32_t __attribute__((vector_size(vector_bytes)));
+using SignedW = int16_t __attribute__((vector_size(vector_bytes)));
+
+// 2 * lanes consecutive values.
+struct Pair {
+  F low;
+  F high;
+};
+
+template <class To, class From>
+SCANT_DETAIL_INLINE To as(From v) {
+  return reinterpret_cast<To>(v);
+}
+
+template <class V>
+SCANT_DETAIL_INLINE V load(const void* from) {
+  V v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class V>
+SCANT_DETAIL_INLINE void store(void* to, V v) {
+  std::memcpy(to, &v, sizeof v);
+}
+
+SCANT_DETAIL_INLINE I dwords(uint32_t value) { return I{} + value; }
+SCANT_DETAIL_INLINE F floats(float value) { return value - F{}; }
+
+SCANT_DETAIL_INLINE I magnitudes(F v) { return as<I>(v) & ~f32_sign; }
+SCANT_DETAIL_INLINE F to_float(I signed_lanes) { return __builtin_convertvector(as<SignedI>(signed_lanes), F); }
+
+// Masks are all ones where the test holds.
+SCANT_DETAIL_INLINE I equal(I a, uint32_t b) { return as<I>(a == b); }
+SCANT_DETAIL_INLINE W equal(W a, uint16_t b) { return as<W>(a == b); }
+SCANT_DETAIL_INLINE I signed_above(I a, uint32_t b) { return as<I>(as<SignedI>(a) > static_cast<int32_t>(b)); }
+SCANT_DETAIL_INLINE I select(I mask, I yes, I no) { return (mask & yes) | (~mask & no); }
+SCANT_DETAIL_INLINE W signed_shift_right(W a, int bits) { return as<W>(as<SignedW>(a) >> bits); }
+
+template <class V>
+SCANT_DETAIL_INLINE V larger(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+SCANT_DETAIL_INLINE V smaller(V a, V b) {
+  return a < b ? a : b;
+}

@@ -1,0 +1,50 @@
+// The kernels, compiled once for each ISA.
+#pragma once
+
+#include "scant/cpu/common.hpp"
+
+#ifdef SCANT_DETAIL_X86
+#include <immintrin.h>
+#endif
+
+namespace scant::detail {
+inline namespace SCANT_DETAIL_BUILD {
+
+namespace scalar {
+inline constexpr int64_t lanes = 4;
+inline constexpr int registers = 16;
+#include "scant/cpu/simd/types.inl"
+
+#include "scant/cpu/simd/portable.inl"
+
+#include "scant/cpu/kernels.inl"
+}  // namespace scalar
+
+#ifdef SCANT_DETAIL_X86
+SCANT_DETAIL_BEGIN_TARGET("avx2,fma,f16c")
+namespace avx2 {
+inline constexpr int64_t lanes = 8;
+inline constexpr int registers = 16;
+#include "scant/cpu/simd/types.inl"
+
+#include "scant/cpu/simd/avx2.inl"
+
+#include "scant/cpu/kernels.inl"
+}  // namespace avx2
+SCANT_DETAIL_END_TARGET
+
+SCANT_DETAIL_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
+namespace avx512 {
+inline constexpr int64_t lanes = 16;
+inline constexpr int registers = 32;
+#include "scant/cpu/simd/types.inl"
+
+#include "scant/cpu/simd/avx512.inl"
+
+#include "scant/cpu/kernels.inl"
+}  // namespace avx512
+SCANT_DETAIL_END_TARGET
+#endif
+
+}  // namespace SCANT_DETAIL_BUILD
+}  // namespace scant::detail
