@@ -1,0 +1,26 @@
+find_package(benchmark REQUIRED)
+
+# The report lists the works in the order of their files here.
+add_executable(scant_bench
+  main.cpp
+  limits.cpp
+  harness/context.cpp
+  harness/data.cpp
+  harness/flags.cpp
+  harness/machine.cpp
+  harness/measure.cpp
+  harness/report.cpp
+  harness/rows.cpp
+  works/common.cpp
+  works/scaled_matmul.cpp
+  works/dense_matmul.cpp
+  works/quantize.cpp)
+target_include_directories(scant_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(scant_bench PRIVATE scant::scant scant_warnings benchmark::benchmark Threads::Threads)
+
+string(TOUPPER "${CMAKE_BUILD_TYPE}" config)
+string(STRIP "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${config}}" flags)
+set_source_files_properties(harness/machine.cpp PROPERTIES COMPILE_DEFINITIONS
+  "SCANT_BENCH_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${flags}\"")
+
+include(peers/peers.cmake)

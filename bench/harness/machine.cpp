@@ -1,0 +1,64 @@
+#include "harness/machine.hpp"
+
+#include <cstdlib>
+#include <fstream>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+#include "harness/flags.hpp"
+#include "scant/thread_pool.hpp"
+
+namespace bench {
+namespace {
+
+// For the first CPU; empty if there is no such field.
+std::string cpu_info(const std::string& field) {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const std::size_t colon = line.find(": ");
+    if (line.rfind(field + "\t", 0) == 0 && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "";
+}
+
+bool has_flag(const std::string& flag) {
+  return (" " + cpu_info("flags") + " ").find(" " + flag + " ") != std::string::npos;
+}
+
+}  // namespace
+
+std::string cpu_name() {
+  std::string name = cpu_info("model name");
+  if (name.empty()) return "unknown";
+  name += " (family " + cpu_info("cpu family") + ", model " + cpu_info("model") + ")";
+  for (const char* flag : {"avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_tile"}) {
+    if (has_flag(flag)) name.append(", ").append(flag);
+  }
+  return name;
+}
+
+std::string compiler_name() { return SCANT_BENCH_COMPILER; }
+
+bool has_amx() { return has_flag("amx_tile"); }
+
+void set_up_process() {
+#ifdef __GLIBC__
+  // Keep freed memory. PyTorch allocates its results, and would otherwise pay for fresh pages in each call.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+#endif
+  if (has_amx() && !flags().peer_amx) {
+    // The last level below AMX in each of PyTorch's two libraries. Both read it at their first call.
+    setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16", 1);
+    setenv("MKL_ENABLE_INSTRUCTIONS", "AVX512_E3", 1);
+  }
+}
+
+scant::Executor executor() {
+  static scant::ThreadPool pool(flags().threads);
+  return pool.executor();
+}
+
+}  // namespace bench

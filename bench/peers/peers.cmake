@@ -1,0 +1,40 @@
+# Adds each peer that is installed, in a Python environment or on CMAKE_PREFIX_PATH, to scant_bench.
+option(SCANT_BENCH_PEERS "Compare with ggml and PyTorch, where they are installed" ON)
+set(SCANT_BENCH_PYTHON "python3" CACHE STRING "The Python that has llama-cpp-python and torch")
+if(NOT SCANT_BENCH_PEERS)
+  return()
+endif()
+
+execute_process(COMMAND ${SCANT_BENCH_PYTHON} -c "import sysconfig; print(sysconfig.get_path('platlib'))"
+  OUTPUT_VARIABLE packages OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+
+# Nothing is cached, so that another Python gives other peers.
+find_path(ggml_include ggml-cpu.h HINTS ${packages}/include NO_CACHE)
+find_library(ggml_base ggml-base HINTS ${packages}/lib ${packages}/lib64 NO_CACHE)
+find_library(ggml_cpu ggml-cpu HINTS ${packages}/lib ${packages}/lib64 NO_CACHE)
+if(ggml_include AND ggml_base AND ggml_cpu)
+  message(STATUS "scant_bench: ggml from ${ggml_cpu}")
+  add_library(scant_bench_ggml OBJECT peers/ggml.cpp)
+  target_include_directories(scant_bench_ggml PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(scant_bench_ggml SYSTEM PRIVATE ${ggml_include})
+  target_link_libraries(scant_bench_ggml PRIVATE scant::scant scant_warnings ${ggml_cpu} ${ggml_base})
+  target_link_libraries(scant_bench PRIVATE scant_bench_ggml)
+else()
+  message(STATUS "scant_bench: ggml was not found")
+endif()
+
+# Not find_package(Torch): for the usual wheel it demands a CUDA toolkit.
+find_path(torch_include ATen/ops/_weight_int8pack_mm.h HINTS ${packages}/torch/include NO_CACHE)
+find_library(torch_cpu torch_cpu HINTS ${packages}/torch/lib NO_CACHE)
+find_library(torch_c10 c10 HINTS ${packages}/torch/lib NO_CACHE)
+if(torch_include AND torch_cpu AND torch_c10)
+  message(STATUS "scant_bench: PyTorch from ${torch_cpu}")
+  add_library(scant_bench_torch OBJECT peers/torch.cpp)
+  target_compile_features(scant_bench_torch PRIVATE cxx_std_20)
+  target_include_directories(scant_bench_torch PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(scant_bench_torch SYSTEM PRIVATE ${torch_include} ${torch_include}/torch/csrc/api/include)
+  target_link_libraries(scant_bench_torch PRIVATE scant::scant scant_warnings ${torch_cpu} ${torch_c10})
+  target_link_libraries(scant_bench PRIVATE scant_bench_torch)
+else()
+  message(STATUS "scant_bench: PyTorch was not found")
+endif()
