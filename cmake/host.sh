@@ -58,7 +58,7 @@ install_missing() {
   say "installing with apt-get: ${missing[*]}"
   # One unreachable third-party source fails the update, but need not fail the install.
   "${apt[@]}" update || say "apt-get update failed; trying the package lists at hand"
-  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null && return 0
+  "${apt[@]}" install -y -o Dpkg::Use-Pty=0 --no-install-recommends "${missing[@]}" >/dev/null && return 0
   say "could not install: ${missing[*]}"
   return 1
 }
