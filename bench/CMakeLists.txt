@@ -24,3 +24,7 @@ set_source_files_properties(harness/machine.cpp PROPERTIES COMPILE_DEFINITIONS
   "SCANT_BENCH_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${flags}\"")
 
 include(peers/peers.cmake)
+
+# Every work runs and gives the right numbers. The timings mean nothing at this size.
+add_test(NAME bench.smoke
+  COMMAND scant_bench --set=all --shape=136x256 --side=scant --rounds=1 --turn-ms=1 --cold-mb=1)

@@ -37,6 +37,7 @@ int run() {
   std::size_t done = 0;
   for (const Group& group : selection.groups) {
     measure(group, rows);
+    bound_kept_memory();
     for (const std::size_t row : group.rows) {
       std::cerr << '[' << ++done << '/' << rows.size() << "] " << summary(rows[row]) << '\n';
     }

@@ -20,8 +20,7 @@ if [[ ${1:-} == --install-peers ]]; then
     "$venv/bin/python" -m pip install --no-cache-dir --no-binary llama-cpp-python llama-cpp-python torch >&2
 fi
 
-# -O2 and no -march: the flags that a client is likely to have.
-options=(-DSCANT_BUILD_BENCH=ON -DCMAKE_BUILD_TYPE=Release "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG")
+options=(-DSCANT_BUILD_BENCH=ON -DCMAKE_BUILD_TYPE=Release)
 if [[ -n ${SCANT_BENCH_PYTHON:-} ]]; then
   options+=("-DSCANT_BENCH_PYTHON=$SCANT_BENCH_PYTHON")
 elif [[ -x $venv/bin/python ]]; then

@@ -28,6 +28,7 @@ struct Trial {
   std::string kernel{};
   double bytes = 0;  // that one call must move from or to memory
   double flops = 0;
+  std::string peak{};  // the limit for the arithmetic that our kernel uses
 };
 
 struct Side {

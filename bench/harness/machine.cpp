@@ -1,6 +1,9 @@
 #include "harness/machine.hpp"
 
+#include <unistd.h>
+
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 
 #ifdef __GLIBC__
@@ -43,6 +46,17 @@ std::string compiler_name() { return SCANT_BENCH_COMPILER; }
 
 bool has_amx() { return has_flag("amx_tile"); }
 
+double foreign_cpu_seconds() {
+  std::ifstream file("/proc/stat");
+  std::string label;
+  double ticks[8] = {};  // user, nice, system, idle, iowait, irq, softirq, steal
+  file >> label;
+  for (double& each : ticks) file >> each;
+  if (!file) return 0;
+  const double busy = (ticks[0] + ticks[1] + ticks[2] + ticks[7]) / static_cast<double>(sysconf(_SC_CLK_TCK));
+  return busy - static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+}
+
 void set_up_process() {
 #ifdef __GLIBC__
   // Keep freed memory. PyTorch allocates its results, and would otherwise pay for fresh pages in each call.
@@ -54,6 +68,15 @@ void set_up_process() {
     setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16", 1);
     setenv("MKL_ENABLE_INSTRUCTIONS", "AVX512_E3", 1);
   }
+}
+
+void bound_kept_memory() {
+#ifdef __GLIBC__
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  if (resident_pages * sysconf(_SC_PAGESIZE) > int64_t{5} << 30) malloc_trim(0);
+#endif
 }
 
 scant::Executor executor() {

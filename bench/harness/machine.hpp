@@ -12,9 +12,13 @@ namespace bench {
 std::string cpu_name();
 std::string compiler_name();
 bool has_amx();
+// A running count of the CPU time that other processes and the hypervisor took. Only differences mean anything.
+double foreign_cpu_seconds();
 
 // Call once, after the flags are read and before any peer runs.
 void set_up_process();
+// Freed memory is kept, which makes the next set-up quick. This gives it back once much has piled up.
+void bound_kept_memory();
 
 scant::Executor executor();
 const scant::Context& context();

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "harness/flags.hpp"
+#include "harness/machine.hpp"
 
 namespace bench {
 namespace {
@@ -74,6 +75,7 @@ void enter(Contenders& contenders, const Side& side, const Shape& shape) {
     if (!trial) return;
     c.trial = std::move(*trial);
     c.timing.kernel = c.trial.kernel;
+    c.timing.peak = c.trial.peak;
     c.timing.bytes = c.trial.bytes;
     c.timing.flops = c.trial.flops;
     let_workers_sleep();
@@ -154,12 +156,16 @@ void measure(const Group& group, std::vector<Row>& rows) {
   for (const Side* side : group.peers) enter(peers, *side, group.shape);
   for (const Side* side : group.limits) enter(limits, *side, group.shape);
 
+  const Clock::time_point start = Clock::now();
+  const double foreign_before = foreign_cpu_seconds();
   for (int round = 0; round < flags().rounds; ++round) {
     take_turns(ours);
     take_turns(peers);
     take_turns(limits);
     retire_hopeless(peers);
   }
+  // The system counts in ticks, which are too coarse for a short span.
+  const double foreign_load = (foreign_cpu_seconds() - foreign_before) / std::max(seconds_since(start), 0.5);
 
   for (const std::size_t index : group.rows) {
     Row& row = rows[index];
@@ -168,6 +174,7 @@ void measure(const Group& group, std::vector<Row>& rows) {
     }
     row.peers = timings(peers);
     row.limits = timings(limits);
+    row.foreign_load = foreign_load;
   }
 }
 

@@ -64,14 +64,19 @@ Verdict judge(const Row& row) {
   v.ours = &*row.ours;
   if (v.peer != nullptr) v.ratio = v.peer->median() / v.ours->median();
   for (const Timing& limit : row.limits) {
-    if (!was_timed(limit)) continue;
+    if (!was_timed(limit) || (limit.flops != 0 && limit.side != v.ours->peak)) continue;
     if (v.limit == nullptr || share_of(limit, *v.ours) > share_of(*v.limit, *v.ours)) v.limit = &limit;
     if (limit.side == "limit-read") v.read_share = share_of(limit, *v.ours);
   }
   return v;
 }
 
-std::string ratio_text(const Verdict& v) { return v.ratio == 0 ? "" : fixed(v.ratio, 2) + "x"; }
+// The peers' threads wait for each other at barriers, so sharing a core hurts them more than us and inflates the ratio.
+bool was_disturbed(const Row& row) { return row.foreign_load > 0.15; }
+
+std::string ratio_text(const Row& row, const Verdict& v) {
+  return v.ratio == 0 ? "" : fixed(v.ratio, 2) + (was_disturbed(row) ? "x (busy)" : "x");
+}
 
 std::string share_text(const Verdict& v) {
   if (v.limit == nullptr) return "";
@@ -149,8 +154,8 @@ void print_rows(const std::vector<Row>& rows) {
     const bool peer = v.peer != nullptr;
     table.push_back({row.work->ours.name, describe(row.shape), ours ? milliseconds(v.ours->median()) : "",
                      ours ? rate(*v.ours, row.shape) : "", ours ? v.ours->kernel : "", peer ? v.peer->side : "",
-                     peer ? milliseconds(v.peer->median()) : "", ratio_text(v), share_text(v), target_text(row.target),
-                     met_text(row, v), error_of(v.ours), error_of(v.peer)});
+                     peer ? milliseconds(v.peer->median()) : "", ratio_text(row, v), share_text(v),
+                     target_text(row.target), met_text(row, v), error_of(v.ours), error_of(v.peer)});
   }
   print_table(table);
 }
@@ -182,12 +187,15 @@ void print_details(const std::vector<Row>& rows) {
   print_table(table);
 }
 
-void print_failures(const std::vector<Row>& rows) {
+void print_notes(const std::vector<Row>& rows) {
   std::set<std::string> lines;
   for (const Row& row : rows) {
     for (const Timing& side : all_sides(row)) {
       if (!side.failure.empty()) lines.insert(side.side + " failed at " + describe(row.shape) + ": " + side.failure);
     }
+  }
+  if (std::any_of(rows.begin(), rows.end(), was_disturbed)) {
+    lines.insert("(busy): other processes ran meanwhile, which tends to flatter scant. Run those rows again");
   }
   if (!lines.empty()) std::cout << '\n';
   for (const std::string& line : lines) std::cout << "- " << line << '\n';
@@ -205,7 +213,7 @@ std::string summary(const Row& row) {
   std::string text = row.work->ours.name + " " + describe(row.shape) + ":";
   if (v.ours != nullptr) text += " " + milliseconds(v.ours->median()) + " ms, " + rate(*v.ours, row.shape) + ";";
   if (v.peer != nullptr) text += " " + v.peer->side + " " + milliseconds(v.peer->median()) + " ms;";
-  return text + " " + ratio_text(v) + " " + share_text(v) + (row.is_wrong() ? " WRONG RESULT" : "");
+  return text + " " + ratio_text(row, v) + " " + share_text(v) + (row.is_wrong() ? " WRONG RESULT" : "");
 }
 
 void print_report(const Catalog& catalog, const std::vector<Row>& rows) {
@@ -213,7 +221,7 @@ void print_report(const Catalog& catalog, const std::vector<Row>& rows) {
   print_limits(rows);
   print_rows(rows);
   if (flags().details) print_details(rows);
-  print_failures(rows);
+  print_notes(rows);
 }
 
 }  // namespace bench

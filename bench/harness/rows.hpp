@@ -12,6 +12,7 @@ namespace bench {
 struct Timing {
   std::string side{};
   std::string kernel{};
+  std::string peak{};
   std::string failure{};  // empty unless the side threw
   std::optional<double> error{};
   double bytes = 0;
@@ -28,6 +29,7 @@ struct Row {
   std::optional<Timing> ours{};
   std::vector<Timing> peers{};
   std::vector<Timing> limits{};
+  double foreign_load = 0;  // cores that other processes used meanwhile
 
   bool is_wrong() const {
     return ours && (!ours->failure.empty() || !(ours->error.value_or(0) <= work->max_error));  // NaN is wrong too

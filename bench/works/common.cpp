@@ -48,10 +48,10 @@ std::vector<Shape> matmul_sweep_shapes() {
   return shapes;
 }
 
-std::vector<std::string> matmul_limits(const Shape& shape, const std::string& peak) {
+std::vector<std::string> matmul_limits(const Shape& shape) {
   if (shape.m == 1) return {"limit-read"};
-  if (is_cold(shape)) return {"limit-read", peak};
-  return {peak};
+  if (is_cold(shape)) return {"limit-read", "limit-f32", "limit-int16"};
+  return {"limit-f32", "limit-int16"};
 }
 
 Block::Block(scant::Layout layout, const Shape& shape)
@@ -93,6 +93,7 @@ Trial matmul_trial(const Shape& shape, const Copies& memory, std::vector<scant::
 
   Trial trial;
   trial.kernel = checked(scant::explain_matmul(context(), x, operands.front(), y, options)).kernel;
+  trial.peak = trial.kernel.find("int16") != std::string::npos ? "limit-int16" : "limit-f32";
   trial.bytes = static_cast<double>(bytes);
   trial.flops = shape.flops();
   trial.error = [shape, memory, y_memory, w = bands_of(operands.front())] {

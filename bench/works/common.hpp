@@ -17,8 +17,8 @@ std::vector<Shape> odd_shapes(const std::vector<int64_t>& ms);
 // M on both sides of each likely tile edge, then the odd shapes.
 std::vector<Shape> matmul_sweep_shapes();
 
-// The peak of this arithmetic, and for cold weights the read bandwidth.
-std::vector<std::string> matmul_limits(const Shape& shape, const std::string& peak);
+// The read bandwidth for cold weights, and the peaks of arithmetic for more than one row.
+std::vector<std::string> matmul_limits(const Shape& shape);
 
 // A quantized matrix's tensors, one after another in a block that can be copied whole.
 class Block {

@@ -31,7 +31,7 @@ Work dense(const char* name, bool is_kn, const std::vector<std::string>& peers) 
   std::vector<Shape> shapes{{1, 4096, 4096}, {4, 4096, 4096}, {16, 4096, 4096}, {512, 4096, 4096}};
   for (const Shape& shape : odd_shapes({1, 16, 512})) shapes.push_back(shape);
   const auto prepare = [is_kn](const Shape& shape) { return dense_trial<T>(shape, is_kn); };
-  const auto rivals = [peers](const Shape& shape) { return Rivals{peers, matmul_limits(shape, "limit-f32")}; };
+  const auto rivals = [peers](const Shape& shape) { return Rivals{peers, matmul_limits(shape)}; };
   return {{name, prepare}, {}, shapes, rivals, 0.01};
 }
 

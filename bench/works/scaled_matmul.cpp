@@ -35,21 +35,21 @@ Work weight_only(const char* name, scant::Layout layout, std::function<Rivals(co
 
 Work fp4(const char* name, scant::Layout layout, const char* peers) {
   return weight_only(name, layout, [peers](const Shape& shape) {
-    return Rivals{{peers}, matmul_limits(shape, "limit-int16"), target_for(shape, 1.8)};
+    return Rivals{{peers}, matmul_limits(shape), target_for(shape, 1.8)};
   });
 }
 
 // No peer has FP8 weights. With few rows 8-bit integers read as many bytes; with many, dense arithmetic sets the pace.
 Rivals fp8_rivals(const Shape& shape) {
-  Rivals rivals{{"torch-f32", "torch-bf16"}, matmul_limits(shape, "limit-f32"), target_for(shape, 0.9)};
+  Rivals rivals{{"torch-f32", "torch-bf16"}, matmul_limits(shape), target_for(shape, 0.9)};
   if (is_cold(shape)) rivals.peers = {"ggml-q8_0*", "torch-int8-*"};
   return rivals;
 }
 
 // Here the error is nearly all the rounding of the activations.
-Work both_quantized(const char* name, scant::Layout layout, const char* peak, double max_error) {
-  const auto rivals = [peak](const Shape& shape) {
-    return Rivals{fp8_rivals(shape).peers, matmul_limits(shape, peak), {shape.m == 512 ? 0.9 : 0}};
+Work both_quantized(const char* name, scant::Layout layout, double max_error) {
+  const auto rivals = [](const Shape& shape) {
+    return Rivals{fp8_rivals(shape).peers, matmul_limits(shape), {shape.m == 512 ? 0.9 : 0}};
   };
   return {scaled_side(name, layout, true), target_shapes({512}), odd_shapes({1, 16, 512}), rivals, max_error};
 }
@@ -63,8 +63,8 @@ void add_works(Catalog& catalog) {
   works.push_back(weight_only("fp8-row", scant::fp8_per_row, fp8_rivals));
   works.push_back(weight_only("fp8-128x128", scant::fp8_128x128, fp8_rivals));
   works.push_back(weight_only("mxfp8", scant::mxfp8, fp8_rivals));
-  works.push_back(both_quantized("fp8-x-fp8", scant::fp8_per_row, "limit-f32", 0.05));
-  works.push_back(both_quantized("nvfp4-x-nvfp4", scant::nvfp4, "limit-int16", 0.2));
+  works.push_back(both_quantized("fp8-x-fp8", scant::fp8_per_row, 0.05));
+  works.push_back(both_quantized("nvfp4-x-nvfp4", scant::nvfp4, 0.2));
 }
 
 const Registration registration(add_works);
