@@ -1,0 +1,13 @@
+if(NOT TARGET scant::io)
+  message(FATAL_ERROR "SCANT_BUILD_INTEROP needs scant::io, and so nlohmann_json")
+endif()
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+add_executable(scant_interop_client client.cpp)
+target_link_libraries(scant_interop_client PRIVATE scant::io scant_warnings Threads::Threads)
+
+# A target and not a test, so that the quick suite never waits for PyTorch.
+add_custom_target(scant_interop
+  COMMAND Python3::Interpreter -B -m pytest -q -rs -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}"
+          "--client=$<TARGET_FILE:scant_interop_client>"
+  DEPENDS scant_interop_client USES_TERMINAL VERBATIM)

@@ -1,0 +1,140 @@
+// The C++ side of the interop tests: a client of the public API that Python drives through files.
+//
+//   layers CHECKPOINT IN OUT [nibbles=NAME] [swizzle=NAME] [cols=K]
+//       For each layer P writes P.weight (dequantized), P.y (IN's x times it, with the bias), P.y_quantized (with the
+//       activations quantized by the call) and P.input_scale. The metadata gives each layer's layout, or its refusal.
+//   scaled_mm IN OUT       multiplies IN's layer "a" by its layer "b"
+//   copy IN OUT            rewrites every tensor, and each matrix's transpose as NAME.t
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "scant/io.hpp"
+#include "scant/scant.hpp"
+
+namespace {
+
+using namespace scant;
+
+void require(const Status& status) {
+  if (status.ok()) return;
+  std::fprintf(stderr, "%s\n", status.message());
+  std::exit(2);
+}
+
+template <class T>
+T take(Result<T> result) {
+  require(result.status());
+  return *std::move(result);
+}
+
+struct Results {
+  std::vector<Tensor> owned;
+  std::vector<io::NamedView> tensors;
+  std::map<std::string, std::string> metadata;
+
+  MutView add(const std::string& name, const Dims& shape) {
+    const MutView made = owned.emplace_back(take(Tensor::zeros(DType::f32, shape))).view();
+    tensors.push_back({name, made});
+    return made;
+  }
+};
+
+io::LayerOptions parse_options(const std::vector<std::string>& words) {
+  io::LayerOptions options;
+  for (const std::string& word : words) {
+    const std::string key = word.substr(0, word.find('='));
+    const std::string value = word.substr(word.find('=') + 1);
+    if (key == "nibbles") {
+      options.nibbles = take(parse<Nibbles>(value));
+    } else if (key == "swizzle") {
+      options.swizzle = take(parse<Swizzle>(value));
+    } else if (key == "cols") {
+      options.cols = std::strtoll(value.c_str(), nullptr, 10);
+    } else {
+      require({StatusCode::invalid_argument, "unknown option " + word});
+    }
+  }
+  return options;
+}
+
+void run_matrix(const Context& ctx, const std::string& prefix, const Operand& w, const View& all_x,
+                MatmulOptions options, Results& results) {
+  const View x = all_x.slice(1, 0, w.cols());
+  require(dequantize(ctx, w, results.add(prefix + ".weight", {w.rows(), w.cols()})));
+  require(matmul(ctx, x, w, results.add(prefix + ".y", {x.shape()[0], w.rows()}), options));
+  // A cropped K need not fill the activations' blocks.
+  if (w.layout().scaling == Scaling::none || !storage(w.layout(), 1, w.cols()).ok()) return;
+  options.quantize_activations = true;
+  require(matmul(ctx, x, w, results.add(prefix + ".y_quantized", {x.shape()[0], w.rows()}), options));
+}
+
+void run_layers(const Context& ctx, const std::vector<std::string>& args) {
+  const auto checkpoint = take(io::Checkpoint::open(args[1]));
+  const auto inputs = take(io::Safetensors::open(args[2]));
+  const View x = take(inputs.tensor("x"));
+  const io::LayerOptions layer_options = parse_options({args.begin() + 4, args.end()});
+  std::vector<io::Layer> layers;
+  Results results;
+  for (const std::string& prefix : checkpoint.layers()) {
+    const auto found = checkpoint.layer(prefix, layer_options);
+    if (!found.ok()) {
+      results.metadata[prefix] = std::string("refused: ") + found.message();
+      continue;
+    }
+    const io::Layer& layer = layers.emplace_back(*found);
+    const Operand& w = layer.weight();
+    results.metadata[prefix] = std::string(name(w.layout().format)) + " " + name(w.layout().scaling);
+    if (layer.input_scale().present()) results.tensors.push_back({prefix + ".input_scale", layer.input_scale()});
+    MatmulOptions options;
+    options.bias = layer.bias();
+    if (w.layout().scaling != Scaling::block_1x32) options.input_scale = layer.input_scale();
+    if (w.experts() == 0) run_matrix(ctx, prefix, w, x, options, results);
+    for (int64_t e = 0; e < w.experts(); ++e) {
+      options.bias = layer.bias().at(e);
+      run_matrix(ctx, prefix + "." + std::to_string(e), take(w.expert(e)), x, options, results);
+    }
+  }
+  require(io::write_safetensors(args[3], results.tensors, results.metadata));
+}
+
+void run_scaled_mm(const Context& ctx, const std::string& in, const std::string& out) {
+  const auto checkpoint = take(io::Checkpoint::open(in));
+  const auto a = take(checkpoint.layer("a"));
+  const auto b = take(checkpoint.layer("b"));
+  Results results;
+  MatmulOptions options;
+  options.bias = b.bias();
+  require(matmul(ctx, a.weight(), b.weight(), results.add("y", {a.weight().rows(), b.weight().rows()}), options));
+  require(io::write_safetensors(out, results.tensors));
+}
+
+void run_copy(const std::string& in, const std::string& out) {
+  const auto file = take(io::Safetensors::open(in));
+  std::vector<io::NamedView> tensors;
+  for (const std::string& each : file.names()) {
+    const View tensor = take(file.tensor(each));
+    tensors.push_back({each, tensor});
+    if (tensor.rank() == 2) tensors.push_back({each + ".t", tensor.transposed()});
+  }
+  require(io::write_safetensors(out, tensors, file.metadata()));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> args(argv + 1, argv + argc);
+  if (args.size() >= 4 && args[0] == "layers") {
+    run_layers(cpu::context(), args);
+  } else if (args.size() == 3 && args[0] == "scaled_mm") {
+    run_scaled_mm(cpu::context(), args[1], args[2]);
+  } else if (args.size() == 3 && args[0] == "copy") {
+    run_copy(args[1], args[2]);
+  } else {
+    require({StatusCode::invalid_argument, "usage: see the top of tests/interop/client.cpp"});
+  }
+  return 0;
+}

@@ -1,0 +1,101 @@
+"""Models that compressed-tensors' own compressor packs, with the config.json that it writes."""
+
+from collections import OrderedDict
+
+import pytest
+import torch
+from compressed_tensors.compressors import ModelCompressor
+from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config, preset_name_to_scheme
+from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+from harness import OTHER_QUANTIZER, relative_error, uneven
+from safetensors.torch import save_file
+
+N, K = 200, 384
+BF16_STEP = 2**-7  # the decompressor works in bf16
+
+
+def extremes(matrix, args):
+    """The least and greatest value under each scale, as an observer would find them."""
+    if args.strategy == "tensor":
+        return matrix.min().reshape(1), matrix.max().reshape(1)
+    height, width = args.block_structure or (1, args.group_size or matrix.shape[1])
+    padded = torch.nn.functional.pad(matrix, (0, 0, 0, -matrix.shape[0] % height))
+    blocks = padded.reshape(padded.shape[0] // height, height, -1, width)
+    return blocks.amin((1, 3)), blocks.amax((1, 3))
+
+
+def calibrate(linear, x):
+    scheme = linear.quantization_scheme
+    for name, matrix, args in [("weight", linear.weight, scheme.weights), ("input", x, scheme.input_activations)]:
+        global_scale = getattr(linear, f"{name}_global_scale", None)
+        if global_scale is not None:
+            global_scale.copy_(generate_gparam(matrix.min(), matrix.max()))
+        if hasattr(linear, f"{name}_scale"):
+            scale, _ = calculate_qparams(*extremes(matrix, args), args, global_scale)
+            getattr(linear, f"{name}_scale").copy_(scale)
+
+
+@torch.no_grad()
+def save_compressed(folder, presets, x):
+    """One layer for each preset, and a dense one. Returns the decompressed model and each layer's emulated output."""
+    model = torch.nn.Sequential(OrderedDict((name, torch.nn.Linear(K, N)) for name in [*presets, "dense"]))
+    for seed, linear in enumerate(model):
+        linear.weight.copy_(uneven(N, K, seed))
+        linear.bias.copy_(uneven(1, N, seed + 10)[0])
+    model.to(x.dtype)
+    groups = {f"group_{name}": preset_name_to_scheme(name, [name]) for name in presets}
+    apply_quantization_config(model, QuantizationConfig(config_groups=groups, ignore=["dense"]))
+    for name in presets:
+        calibrate(model.get_submodule(name), x)
+    outputs = {name: model.get_submodule(name)(x[None])[0] for name in presets}
+
+    compressor = ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    save_file({name: t.contiguous() for name, t in model.state_dict().items()}, folder / "model.safetensors")
+    compressor.update_config(str(folder))
+    compressor.decompress_model(model)
+    return model, outputs
+
+
+LAYOUTS = {
+    "FP8": "e4m3 tensor",
+    "FP8_DYNAMIC": "e4m3 row",
+    "FP8_BLOCK": "e4m3 128x128",
+    "NVFP4": "e2m1 1x16",
+    "NVFP4A16": "e2m1 1x16",
+    "MXFP4A16": "e2m1 1x32",
+    "MXFP8A16": "e4m3 1x32",
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("preset", LAYOUTS)
+def test_weights_match_the_decompressor(client, tmp_path, preset, dtype):
+    x = uneven(9, K, 20).to(dtype)
+    model, _ = save_compressed(tmp_path, [preset], x)
+    ours = client.layers(tmp_path, x)
+    assert ours.metadata[preset] == LAYOUTS[preset]
+    ours.check_layer("dense", x, model.dense.weight, model.dense.bias)
+    linear = model.get_submodule(preset)
+    exact = dtype == torch.float32 and preset.startswith("FP8")
+    ours.check_layer(preset, x, linear.weight, linear.bias, rtol=0 if exact else BF16_STEP)
+
+
+@pytest.mark.parametrize("preset", ["FP8", "FP8_DYNAMIC", "FP8_BLOCK", "NVFP4"])
+def test_quantized_activations_match_the_forward_pass(client, tmp_path, preset):
+    x = uneven(9, K, 20)
+    _, outputs = save_compressed(tmp_path, [preset], x)
+    ours = client.layers(tmp_path, x).tensors
+    assert (f"{preset}.input_scale" in ours) == (preset in ("FP8", "NVFP4"))
+    error = relative_error(ours[f"{preset}.y_quantized"], outputs[preset])
+    assert error < min(OTHER_QUANTIZER, relative_error(ours[f"{preset}.y"], outputs[preset]) / 4)
+
+
+def test_a_mixed_model_gives_its_float_layers_and_refuses_the_others(client, tmp_path):
+    x = uneven(9, K, 20)
+    model, _ = save_compressed(tmp_path, ["FP8_BLOCK", "NVFP4", "W8A8", "W4A16"], x)
+    ours = client.layers(tmp_path, x)
+    for name in ["FP8_BLOCK", "NVFP4"]:
+        ours.check_layer(name, x, model.get_submodule(name).weight, model.get_submodule(name).bias, rtol=BF16_STEP)
+    for name in ["W8A8", "W4A16"]:
+        assert "no integer scheme" in ours.metadata[name]

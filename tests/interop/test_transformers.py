@@ -1,0 +1,54 @@
+"""Shards that transformers saves, its DeepSeek-style quantizer, and its reading of gpt-oss's blocks."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers
+from harness import relative_error, uneven
+from safetensors.torch import save_file
+from transformers.integrations.finegrained_fp8 import Fp8Quantize, _dequantize_fp8_weight
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+
+def test_a_sharded_model_loads(client, tmp_path):
+    config = transformers.LlamaConfig(
+        hidden_size=64, intermediate_size=96, num_hidden_layers=2, num_attention_heads=2, vocab_size=50, mlp_bias=True
+    )
+    config.time_step_limit = [0.0, float("inf")]
+    model = transformers.LlamaForCausalLM(config).to(torch.bfloat16).requires_grad_(False)
+    model.save_pretrained(tmp_path, max_shard_size="30KB")
+    assert len(list(tmp_path.glob("*.safetensors"))) > 2
+
+    x = uneven(3, 96)
+    ours = client.layers(tmp_path, x)
+    matrices = {name: m for name, m in model.named_modules() if isinstance(m, torch.nn.Linear | torch.nn.Embedding)}
+    assert ours.metadata.keys() == matrices.keys()
+    for name, module in matrices.items():
+        ours.check_layer(name, x, module.weight, getattr(module, "bias", None))
+
+
+@pytest.mark.parametrize("scale_fmt", ["float", "ue8m0"])
+def test_block_fp8(client, tmp_path, scale_fmt):
+    quantization = transformers.FineGrainedFP8Config(scale_fmt=scale_fmt)
+    tensors = Fp8Quantize(SimpleNamespace(quantization_config=quantization)).convert({"l.weight": uneven(256, 384)})
+    save_file(tensors, tmp_path / "model.safetensors")
+    transformers.LlamaConfig(quantization_config=quantization).save_pretrained(tmp_path)
+
+    x = uneven(5, 384, 1)
+    ours = client.layers(tmp_path, x)
+    assert ours.metadata["l"] == "e4m3 128x128"
+    theirs = _dequantize_fp8_weight(tensors["l.weight"], tensors["l.weight_scale_inv"], [128, 128], torch.float32)
+    assert relative_error(theirs, uneven(256, 384)) < 0.05
+    ours.check_layer("l", x, theirs)
+
+
+def test_gpt_oss_blocks_mean_the_same(client):
+    generator = torch.Generator().manual_seed(0)
+    blocks = torch.randint(0, 256, (3, 20, 5, 16), dtype=torch.uint8, generator=generator)
+    scales = torch.randint(120, 130, (3, 20, 5), dtype=torch.uint8, generator=generator)
+    bias, x = uneven(3, 20).bfloat16(), uneven(4, 160, 1)
+    ours = client.layers_of({"down_proj_blocks": blocks, "down_proj_scales": scales, "down_proj_bias": bias}, x)
+    theirs = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    for expert in range(3):
+        ours.check_layer(f"down_proj.{expert}", x, theirs[expert].T, bias[expert])
