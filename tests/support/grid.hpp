@@ -1,0 +1,83 @@
+// Two-dimensional test buffers, laid out in the awkward ways that callers' memory can be.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <ostream>
+
+#include "scant/core/view.hpp"
+
+namespace scant::test {
+
+enum class Placement : uint8_t {
+  packed,
+  misaligned,   // at an odd address
+  row_gaps,     // a column slice of a wider buffer
+  col_gaps,     // every third element
+  transposed,   // column-major
+  upside_down,  // a negative row stride
+  reversed,     // both strides negative
+  page_end,     // the byte after the last cannot be read
+  page_start,   // the byte before the first cannot be read
+  far_rows,     // more than 2^32 bytes from row to row; needs can_place_far_rows()
+};
+
+// All but packed and far_rows.
+inline constexpr Placement awkward_placements[] = {Placement::misaligned, Placement::row_gaps,    Placement::col_gaps,
+                                                   Placement::transposed, Placement::upside_down, Placement::reversed,
+                                                   Placement::page_end,   Placement::page_start};
+
+std::ostream& operator<<(std::ostream& out, Placement placement);
+
+// Whether the system lends enough address space for a few dozen far rows.
+bool can_place_far_rows();
+
+// Every byte in and around a new grid is 0xFF, which is a NaN in each format that has one. So an element that was never
+// written shows, and so does a stray read that enters a result. Copies share their memory.
+class Grid {
+ public:
+  // Absent, and so is its view.
+  Grid() = default;
+  Grid(DType dtype, int64_t rows, int64_t cols, Placement placement = Placement::packed);
+
+  bool present() const { return memory_ != nullptr; }
+  DType dtype() const { return dtype_; }
+  int64_t rows() const { return rows_; }
+  int64_t cols() const { return cols_; }
+  MutView view() const;
+
+  uint32_t get(int64_t r, int64_t c) const;
+  void set(int64_t r, int64_t c, uint32_t bits);
+  // For the float dtypes.
+  double value(int64_t r, int64_t c) const;
+  void set_value(int64_t r, int64_t c, double value);
+  void fill(uint32_t bits);
+
+  // The same elements in new memory.
+  Grid placed(Placement placement) const;
+
+  // No byte around or between the elements was written.
+  bool guards_intact() const;
+  // Nor was any element.
+  bool untouched() const;
+
+ private:
+  uint8_t* at(int64_t r, int64_t c) const { return first_ + (r * row_stride_ + c * col_stride_) * size_of(dtype_); }
+  void choose_strides(Placement placement);
+  void map_far_rows();
+
+  std::shared_ptr<uint8_t> memory_;
+  uint8_t* first_ = nullptr;
+  uint8_t* guarded_begin_ = nullptr;
+  uint8_t* guarded_end_ = nullptr;
+  DType dtype_ = DType::u8;
+  int64_t rows_ = 0;
+  int64_t cols_ = 0;
+  int64_t row_stride_ = 0;
+  int64_t col_stride_ = 1;
+};
+
+// An f32 grid [1, 1].
+Grid scalar(float value);
+
+}  // namespace scant::test

@@ -1,0 +1,141 @@
+#include "support/matmul_oracle.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+#include "support/formats.hpp"
+#include "support/quant_oracle.hpp"
+
+namespace scant::test {
+namespace {
+
+using testing::AssertionFailure;
+using testing::AssertionResult;
+using testing::AssertionSuccess;
+
+constexpr double tight = 2e-5;  // every factor is exact, and sums are f32
+constexpr double loose = 6e-3;  // factors may be rounded to 16 bits
+
+double bound_for(const Product& p) {
+  if (p.options.full_precision) return tight;
+  if (p.options.fast_accum || block_width(p.w.layout.scaling) == 128) return loose;
+  if (p.x.layout.scaling != Scaling::none || p.options.quantize_activations) return tight;
+  return p.x.layout.format == DType::f32 && p.w.layout.format == DType::f32 ? tight : loose;
+}
+
+// x as it is multiplied.
+Matrix activations_of(const Product& p) {
+  if (!p.options.quantize_activations) return p.x;
+  QuantizeJob job(p.x, {p.w.layout.format, p.w.layout.scaling});
+  job.rounding = p.options.scale_rounding;
+  if (job.layout.scaling == Scaling::block_128x128) job.layout.scaling = Scaling::block_1x128;
+  if (p.input_scale.present()) {
+    job.given = static_cast<float>(p.input_scale.value(0, 0));
+    if (job.layout.scaling == Scaling::row) job.layout.scaling = Scaling::tensor;
+  }
+  return quantize_by_definition(job);
+}
+
+struct Dot {
+  double sum = 0;
+  double squares = 0;
+};
+
+Dot dot(const double* a, const double* b, int64_t length) {
+  Dot d;
+  for (int64_t k = 0; k < length; ++k) {
+    const double product = a[k] * b[k];
+    d.sum += product;
+    d.squares += product * product;
+  }
+  return d;
+}
+
+std::vector<double> row_norms(const std::vector<double>& values, int64_t cols) {
+  std::vector<double> norms;
+  for (std::size_t at = 0; at < values.size(); at += static_cast<std::size_t>(cols)) {
+    norms.push_back(std::sqrt(dot(&values[at], &values[at], cols).sum));
+  }
+  return norms;
+}
+
+// What adding the bias in f32 and rounding once to y's dtype may cost.
+double rounding_allowance(DType dtype, double value, double bias) {
+  const double half_step = std::max(std::ldexp(std::fabs(value), -mantissa_bits(dtype) - 1), value_of(dtype, 1) / 2);
+  return half_step + std::ldexp(std::fabs(bias), -22);
+}
+
+// The squared errors and sizes along one row or column.
+struct Line {
+  double errors = 0;
+  double sizes = 0;
+  int count = 0;
+
+  void add(double error, double size) {
+    errors += error * error;
+    sizes += size * size;
+    ++count;
+  }
+};
+
+// Errors average out only over enough elements; a shorter line has just the bound on each of them.
+AssertionResult lines_within(const std::vector<Line>& lines, double bound, const char* what) {
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    const Line& line = lines[i];
+    if (line.count < 4 || line.errors <= bound * bound * line.sizes) continue;
+    return AssertionFailure() << what << " " << i << " has a relative error of " << std::sqrt(line.errors / line.sizes)
+                              << ", above " << bound;
+  }
+  return AssertionSuccess();
+}
+
+AssertionResult compare(const Grid& y, const Product& p) {
+  const int64_t length = p.w.cols;
+  const std::vector<double> x = activations_of(p).values();
+  const std::vector<double> w = p.w.values();
+  const std::vector<double> x_norms = row_norms(x, length);
+  const std::vector<double> w_norms = row_norms(w, length);
+  const double bound = bound_for(p);
+  // Rounding both factors to bf16 gives errors with a deviation of 2.3e-3, so one element needs more room than a line.
+  const double element_bound = bound == loose ? 2.5 * loose : tight;
+  std::vector<Line> rows(x_norms.size());
+  std::vector<Line> cols(w_norms.size());
+  for (int64_t m = 0; m < y.rows(); ++m) {
+    for (int64_t n = 0; n < y.cols(); ++n) {
+      const auto row = static_cast<std::size_t>(m);
+      const auto col = static_cast<std::size_t>(n);
+      const Dot d = dot(x.data() + m * length, w.data() + n * length, length);
+      const double bias = p.bias.present() ? p.bias.value(0, n) : 0;
+      const double want = d.sum + bias;
+      const double got = y.value(m, n);
+      if (std::isnan(want) && std::isnan(got)) continue;
+      // A sum may cancel by chance, so its error is measured against the size that such sums usually have. Factors
+      // that are rounded to int16 have errors that go with their whole row.
+      double size = std::max(std::fabs(d.sum), std::sqrt(d.squares));
+      if (bound == loose) size = std::max(size, x_norms[row] * w_norms[col] / std::sqrt(static_cast<double>(length)));
+      const double error = std::fabs(got - want) - rounding_allowance(y.dtype(), want, bias);
+      if (std::isnan(error) || error > element_bound * size) {
+        return AssertionFailure() << "y(" << m << ", " << n << ") is " << got << ", not " << want << " within "
+                                  << element_bound * size;
+      }
+      rows[row].add(std::max(error, 0.0), size);
+      cols[col].add(std::max(error, 0.0), size);
+    }
+  }
+  const AssertionResult by_row = lines_within(rows, bound, "row");
+  return by_row ? lines_within(cols, bound, "column") : by_row;
+}
+
+}  // namespace
+
+AssertionResult is_product(const Grid& y, const Product& p) {
+  AssertionResult result = compare(y, p);
+  if (!result) result << ", for " << p;
+  return result;
+}
+
+AssertionResult multiplies(const Target& target, const Product& p) { return is_product(run_matmul(target, p), p); }
+
+}  // namespace scant::test
