@@ -1,0 +1,185 @@
+// No op allocates while it runs. This program counts every allocation, so it is a binary of its own.
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <functional>
+#include <new>
+#include <thread>
+
+#include "scant/matmul.hpp"
+#include "scant/thread_pool.hpp"
+#include "support/assertions.hpp"
+#include "support/executors.hpp"
+#include "support/products.hpp"
+#include "support/targets.hpp"
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SCANT_TEST_SANITIZER_ALLOCATES
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) || __has_feature(memory_sanitizer)
+#define SCANT_TEST_SANITIZER_ALLOCATES
+#endif
+#endif
+
+namespace {
+
+std::atomic<int64_t> allocations{0};
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name): the system's names
+#if defined(SCANT_TEST_SANITIZER_ALLOCATES)
+
+// A sanitizer owns malloc and operator new, and calls this from both.
+extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, std::size_t /*bytes*/) { ++allocations; }
+constexpr bool can_count = true;
+
+#elif defined(__GLIBC__)
+
+// Every operator new ends in one of these. The memory is still glibc's, so its free() needs no twin.
+extern "C" {
+void* __libc_malloc(std::size_t bytes);
+void* __libc_calloc(std::size_t count, std::size_t bytes);
+void* __libc_realloc(void* memory, std::size_t bytes);
+void* __libc_memalign(std::size_t alignment, std::size_t bytes);
+
+void* malloc(std::size_t bytes) noexcept {
+  ++allocations;
+  return __libc_malloc(bytes);
+}
+
+void* calloc(std::size_t count, std::size_t bytes) noexcept {
+  ++allocations;
+  return __libc_calloc(count, bytes);
+}
+
+void* realloc(void* memory, std::size_t bytes) noexcept {
+  ++allocations;
+  return __libc_realloc(memory, bytes);
+}
+
+void* aligned_alloc(std::size_t alignment, std::size_t bytes) noexcept {
+  ++allocations;
+  return __libc_memalign(alignment, bytes);
+}
+
+int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) noexcept {
+  *memory = aligned_alloc(alignment, bytes);
+  return *memory != nullptr ? 0 : ENOMEM;
+}
+}
+constexpr bool can_count = true;
+
+#else
+constexpr bool can_count = false;
+#endif
+// NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+
+namespace scant::test {
+namespace {
+
+class Allocation : public OnEachTarget {
+ protected:
+  void SetUp() override {
+    if (!can_count) GTEST_SKIP() << "counting allocations needs glibc or a sanitizer";
+    OnEachTarget::SetUp();
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(On, Allocation, testing::ValuesIn(targets_and_reference()), test_name_of);
+
+constexpr Layout bf16 = dense(DType::bf16);
+
+// On any thread.
+int64_t allocations_in(const std::function<Status()>& call) {
+  const int64_t before = allocations;
+  const Status status = call();
+  const int64_t count = allocations - before;
+  EXPECT_TRUE(succeeded(status));
+  return count;
+}
+
+// Returns once every worker has run a task: a thread that is still starting may allocate.
+void await_workers(ThreadPool& pool) {
+  std::atomic<int> missing{pool.threads()};
+  run_tasks(pool.executor(), pool.threads(), [&](int /*task*/) {
+    --missing;
+    while (missing != 0) std::this_thread::yield();
+  });
+}
+
+void expect_no_allocation(const Target& target, const Executor& executor, const Product& p) {
+  const Operand x = p.x.operand();
+  const Operand w = p.w.operand();
+  const Grid out(DType::bf16, p.x.rows, p.w.rows);
+  const MutView y = out.view();
+  MatmulOptions options = p.all_options();
+  options.backend = backend_of(target);
+  Context owning = target.make(executor, {});
+  const Result<MatmulPlan> plan = plan_matmul(owning, x, w, y, options);
+  ASSERT_TRUE(succeeded(plan));
+  ASSERT_TRUE(succeeded(owning.reserve(plan->workspace_bytes())));
+  const Grid scratch(DType::u8, 1, plan->workspace_bytes());
+  const Context lent = target.make(executor, {scratch.view().data(), scratch.cols()});
+  EXPECT_EQ(allocations_in([&] { return matmul(lent, x, w, y, options); }), 0) << p;
+  EXPECT_EQ(allocations_in([&] { return matmul(owning, *plan, x, w, y, options); }), 0) << p;
+}
+
+TEST_P(Allocation, IsSeenByTheCounter) {
+  const auto count_of = [](void (*allocate)()) {
+    return allocations_in([&] {
+      allocate();
+      return Status();
+    });
+  };
+  static void* volatile kept = nullptr;
+  EXPECT_GT(count_of([] { std::free(kept = std::malloc(8)); }), 0);
+  EXPECT_GT(count_of([] { ::operator delete(kept = ::operator new(8)); }), 0);
+  Context ctx = GetParam().make({}, {});
+  EXPECT_GT(allocations_in([&] { return ctx.reserve(1000); }), 0);
+}
+
+TEST_P(Allocation, NoneInMatmul) {
+  for (const int threads : {1, 3}) {
+    ThreadPool pool(threads);
+    await_workers(pool);
+    for (const int64_t m : {1, 9}) {
+      for (const Pairing& pairing : kernel_pairings()) {
+        Product p = random_product(pairing, {m, 13, 160});
+        p.bias = random_bias(DType::f16, 13);
+        expect_no_allocation(GetParam(), pool.executor(), p);
+      }
+      // Large enough to be split.
+      expect_no_allocation(GetParam(), pool.executor(), random_product({bf16, nvfp4}, {m, 403, 1024}));
+    }
+  }
+}
+
+TEST_P(Allocation, NoneInTheQuantOps) {
+  const std::string_view backend = backend_of(GetParam());
+  const Matrix x = random_matrix(bf16, 301, 1056, 1);
+  const Grid y(DType::f32, x.rows, x.cols);
+  for (const int threads : {1, 3}) {
+    ThreadPool pool(threads);
+    await_workers(pool);
+    const Context ctx = GetParam().make(pool.executor(), {});
+    for (const Layout layout : {fp8_per_tensor, fp8_128x128, mxfp4, nvfp4.with(Swizzle::tile_32_4_4)}) {
+      Matrix q(layout, x.rows, x.cols);
+      if (layout.scaling == Scaling::block_1x16) q.global = scalar(0);
+      const QuantizeOutputs out{q.data.view(), q.scales.view(), q.global.view()};
+      const QuantizeOptions options{{}, {}, ScaleRounding::rceil, backend};
+      EXPECT_EQ(allocations_in([&] { return quantize(ctx, x.data.view(), layout, out, options); }), 0) << layout;
+      EXPECT_EQ(allocations_in([&] { return dequantize(ctx, q.operand(), y.view(), {backend}); }), 0) << layout;
+    }
+    CastOptions options;
+    options.backend = backend;
+    EXPECT_EQ(allocations_in([&] { return cast(ctx, x.data.view(), y.view(), options); }), 0);
+    const Grid plain(DType::u8, 301, 66);
+    const Grid tiled(DType::u8, 384, 68);
+    EXPECT_EQ(allocations_in([&] { return swizzle(ctx, plain.view(), tiled.view(), {backend}); }), 0);
+    EXPECT_EQ(allocations_in([&] { return unswizzle(ctx, tiled.view(), plain.view(), {backend}); }), 0);
+  }
+}
+
+}  // namespace
+}  // namespace scant::test

@@ -1,0 +1,49 @@
+// Each op and kind of kernel once, on whatever a default context picks. This suite also runs on emulated older CPUs.
+#include "scant/quant.hpp"
+#include "support/assertions.hpp"
+#include "support/matmul_oracle.hpp"
+#include "support/quant_oracle.hpp"
+
+namespace scant::test {
+namespace {
+
+Target best() { return {"default", true, default_context}; }
+
+TEST(Smoke, Matmul) {
+  for (const Pairing& pairing : kernel_pairings()) {
+    for (const int64_t m : {1, 3, 19}) {
+      Product p = random_product(pairing, {m, 13, 288});
+      p.bias = random_bias(DType::f16, 13);
+      p.out = wide_dtypes[m / 3 % 4];
+      EXPECT_TRUE(multiplies(best(), p));
+    }
+  }
+}
+
+TEST(Smoke, QuantizeAndDequantize) {
+  for (const Layout layout : all_layouts()) {
+    for (const DType dtype : wide_dtypes) {
+      EXPECT_TRUE(quantizes(best(), {random_matrix(dense(dtype), 2, 160, 1), layout}));
+      EXPECT_TRUE(dequantizes(best(), random_matrix(layout, 2, 160, 2), dtype));
+    }
+  }
+}
+
+TEST(Smoke, Cast) {
+  constexpr DType formats[] = {DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e5m2, DType::e2m1};
+  for (const DType from : formats) {
+    for (const DType to : formats) EXPECT_TRUE(casts(best(), random_matrix(dense(from), 2, 70, 3), to));
+  }
+}
+
+TEST(Smoke, SwizzleAndUnswizzle) {
+  const Grid scales = random_matrix(nvfp4, 5, 160, 4).scales;
+  const Grid tiled(DType::e4m3, 128, 12);
+  const Grid back(DType::e4m3, 5, 10);
+  ASSERT_TRUE(succeeded(swizzle(default_context(), scales.view(), tiled.view())));
+  ASSERT_TRUE(succeeded(unswizzle(default_context(), tiled.view(), back.view())));
+  EXPECT_TRUE(same_bits(back, scales));
+}
+
+}  // namespace
+}  // namespace scant::test
