@@ -178,6 +178,12 @@ TEST_F(Dialect, CompressedTensorsFp8) {
   }
 }
 
+TEST_F(Dialect, SizesInAConfigMayBeFloatsOrText) {
+  const Tensors tensors{varied("l.weight_packed", "U8", {5, 16}), varied("l.weight_scale", "U8", {5, 1})};
+  configure(compressed_tensors("mxfp4-pack-quantized", R"("num_bits":4.0,"group_size":"32")"));
+  expect_weight(load(tensors), mxfp4, tensors);
+}
+
 TEST_F(Dialect, DeepSeeksInverseScalesMultiply) {
   const Stored ones{"l.weight", "F8_E4M3", {129, 1}, std::string(129, '\x38')};
   std::vector<float> want(128, 2);

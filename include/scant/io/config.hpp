@@ -1,7 +1,10 @@
 // JSON files as Python and text editors write them: config.json, a shard index and their kin.
 #pragma once
 
+#include <charconv>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -63,6 +66,16 @@ inline Status read_json_file(const std::string& path, Json& object, RepeatedKeys
 // Leaves `object` as it is where there is no such file.
 inline Status read_json_file_if_present(const std::string& path, Json& object) {
   return path_exists(path) ? read_json_file(path, object) : Status();
+}
+
+// A size in a config. Python's loaders also take 8.0 and "8" for 8.
+inline std::optional<int64_t> config_size(const Json& value) {
+  std::string digits = value.is_string() ? std::string(json_text(value)) : json_dump(value);
+  if (ends_with(digits, ".0")) digits.resize(digits.size() - 2);
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), size);
+  if (error != std::errc() || end != digits.data() + digits.size() || size < 0) return std::nullopt;
+  return size;
 }
 
 }  // namespace scant::detail

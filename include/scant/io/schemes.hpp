@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "scant/io/json.hpp"
+#include "scant/io/config.hpp"
 #include "scant/quant/layout.hpp"
 
 namespace scant::detail {
@@ -87,8 +87,8 @@ inline void allow_fp8_block(Scheme& scheme, const Json& block) {
 inline void allow_weights(Scheme& scheme, const Json& weights) {
   const std::string_view type = json_text(json_at(weights, "type"));
   const std::string_view strategy = json_text(json_at(weights, "strategy"));
-  const int64_t bits = json_size(json_at(weights, "num_bits")).value_or(8);
-  const int64_t group = json_size(json_at(weights, "group_size")).value_or(0);
+  const int64_t bits = config_size(json_at(weights, "num_bits")).value_or(8);
+  const int64_t group = config_size(json_at(weights, "group_size")).value_or(0);
   const Json& block = json_at(weights, "block_structure");
   Text about;
   about.add("; ", bits, "-bit ", printable(type), strategy.empty() ? "" : " by ", printable(strategy));
@@ -146,7 +146,7 @@ inline Scheme config_scheme(const Json& config, const std::string& prefix) {
   Scheme scheme{"quant_method " + json_shown(json_at(config, "quant_method")), {}, {}, Swizzle::none};
   if (method != "fp8" && method != "fbgemm_fp8" && !method.empty()) return scheme;
   if (block.is_null()) {
-    // An absent size is 128x128 to transformers and no blocks to others.
+    // transformers reads an absent size as 128x128, and a null one as no blocks.
     scheme.layouts = {fp8_per_tensor, fp8_per_row, fp8_128x128};
   } else {
     scheme.marker += " with weight_block_size " + json_shown(block);
