@@ -84,7 +84,13 @@ run_tests() {
   install_missing "${build_packages[@]}" libgtest-dev libgmock-dev
   cd "$root"
   build "$root/build/release" scant_tests --preset release
-  ctest --preset release --parallel "$(job_count)" --progress
+  local report=$root/build/release/junit.xml status=0
+  rm -f "$report"
+  ctest --preset release --parallel "$(job_count)" --progress --output-junit "$report" || status=$?
+  # CTest lists the skipped tests after its total, and a CPU that lacks an ISA skips hundreds.
+  count() { grep -c "<testcase .* status=\"$1\"" "$report" || true; }
+  [[ -f $report ]] && echo "tests: $(count run) passed, $(count fail) failed, $(count notrun) skipped"
+  return $status
 }
 
 for argument; do
