@@ -30,13 +30,16 @@ struct Slab {
   float* row_factors;  // what each row of sums is to be multiplied by
 
   uint8_t* packed_row(int64_t row) const { return packed + row * packed_row_bytes; }
+  // In the smallest L2 of the CPUs that we tune for, with room to spare.
+  bool fits_in_cache() const { return rows * packed_row_bytes <= int64_t{384} * 1024; }
 };
 
 struct MatmulKernel {
   const char* name;
   int64_t group_rows;              // rows of x that are packed, and then multiplied, together
   int64_t block_step;              // a block has a multiple of this many rows of w
-  int64_t block_cols;              // and at most this many
+  int64_t block_cols;              // and at most this many,
+  int64_t quick_block_cols;        // or this many where the slab fits in cache
   int64_t packed_bytes_per_chunk;  // for each row of x
   // Both count rows from the slab's first, and get one worker's scratch.
   void (*pack)(const Slab&, int64_t row, uint8_t* scratch);
@@ -77,7 +80,7 @@ class SlabJob {
         scratch_(scratch),
         groups_(ceil_div(slab.rows, kernel.group_rows)),
         steps_(ceil_div(slab.p.w.rows, kernel.block_step)),
-        across_(ceil_div(slab.p.w.rows, kernel.block_cols)) {
+        across_(ceil_div(slab.p.w.rows, slab.fits_in_cache() ? kernel.quick_block_cols : kernel.block_cols)) {
     // A thread is worth starting for a few microseconds of work. Decoding a weight costs about as much as 4 rows.
     const int64_t worth = most(capped_product(slab.p.w.rows * slab.x.cols, slab.rows + 4) / 262144, 1);
     workers_ = static_cast<int>(least(threads, worth));

@@ -2,6 +2,7 @@
 // `registers` and its instructions. Each file builds on those before it.
 
 // clang-format off
+#include "scant/cpu/simd/shuffles.inl"
 #include "scant/cpu/formats/dense.inl"
 #include "scant/cpu/formats/fp8.inl"
 #include "scant/cpu/formats/fp4.inl"
@@ -11,9 +12,11 @@
 #include "scant/cpu/matmul/edges.inl"
 #include "scant/cpu/matmul/few_rows.inl"
 #include "scant/cpu/matmul/dot_f32.inl"
+#include "scant/cpu/matmul/dot_fp8.inl"
 #include "scant/cpu/matmul/dot_fp4.inl"
 #include "scant/cpu/matmul/tiles.inl"
 #include "scant/cpu/matmul/panels.inl"
+#include "scant/cpu/matmul/panels_int16.inl"
 #include "scant/cpu/matmul/select.inl"
 // clang-format on
 

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <cstring>
 
+#include "scant/core/buffer.hpp"
 #include "scant/core/executor.hpp"
+#include "scant/cpu/macros.hpp"
 #include "scant/quant/matrix.hpp"
 
 namespace scant::detail {
@@ -43,7 +45,7 @@ inline void copy_elements(uint8_t* to, int64_t to_step, const uint8_t* from, int
   }
 }
 
-__attribute__((noinline)) inline const uint8_t* stage(const Matrix& m, Piece piece, int64_t step, uint8_t* staging) {
+SCANT_DETAIL_NOINLINE inline const uint8_t* stage(const Matrix& m, const Piece& piece, int64_t step, uint8_t* staging) {
   const DType format = m.layout.format;
   const int64_t bytes = stored_bytes(format, piece.count);
   copy_elements(staging, size_of(format), m.at(piece.row, piece.k), m.col_step, format, piece.count);
@@ -54,17 +56,17 @@ __attribute__((noinline)) inline const uint8_t* stage(const Matrix& m, Piece pie
 }
 
 // The piece's elements side by side, followed by zeros up to a multiple of `step` values.
-inline const uint8_t* fetch(const Matrix& m, Piece piece, int64_t step, uint8_t* staging) {
+inline const uint8_t* fetch(const Matrix& m, const Piece& piece, int64_t step, uint8_t* staging) {
   if (m.has_contiguous_rows() && (piece.count & (step - 1)) == 0) return m.at(piece.row, piece.k);
   return stage(m, piece, step, staging);
 }
 
 // Where to write the piece in multiples of `step` values. commit() then delivers it.
-inline uint8_t* destination(const MutMatrix& m, Piece piece, int64_t step, uint8_t* staging) {
+inline uint8_t* destination(const MutMatrix& m, const Piece& piece, int64_t step, uint8_t* staging) {
   return m.has_contiguous_rows() && (piece.count & (step - 1)) == 0 ? m.at(piece.row, piece.k) : staging;
 }
 
-inline void commit(const MutMatrix& m, Piece piece, const uint8_t* written) {
+inline void commit(const MutMatrix& m, const Piece& piece, const uint8_t* written) {
   uint8_t* to = m.at(piece.row, piece.k);
   if (written != to) copy_elements(to, m.col_step, written, size_of(m.layout.format), m.layout.format, piece.count);
 }
@@ -97,7 +99,7 @@ struct ScaleTables {
 inline constexpr ScaleTables scale_tables{};
 
 // The scales of the blocks that a piece touches, without the global scale. Returns how many. k is a multiple of 128.
-inline int64_t load_scales(const Matrix& m, Piece piece, float* out) {
+inline int64_t load_scales(const Matrix& m, const Piece& piece, float* out) {
   const int shift = block_shift(m.layout.scaling);
   const int64_t count = ((piece.count - 1) >> shift) + 1;
   const uint8_t* from = m.scale_at(piece.row, piece.k >> shift);

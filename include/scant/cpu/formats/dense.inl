@@ -1,19 +1,7 @@
 // Decoders and encoders of f32, f16 and bf16.
-//
-// Every format has `bits` per value, and two ways to turn 2 * lanes of them into floats: decode() is exact, and
-// decode_scaled() gives the values divided by `gain`, and may take a NaN for a number where `hides_nan` is set.
+// Every format has `bits` per value, and decode(), which turns 2 * lanes of them into floats, exactly and in order.
 
-template <class Format>
-struct PlainDecoder {
-  static constexpr float gain = 1.0F;
-  static constexpr bool hides_nan = false;
-
-  SCANT_DETAIL_INLINE static Pair decode_scaled(const uint8_t* from, Nibbles order) {
-    return Format::decode(from, order);
-  }
-};
-
-struct F32Format : PlainDecoder<F32Format> {
+struct F32Format {
   static constexpr int64_t bits = 32;
 
   SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles /*order*/) {
@@ -22,7 +10,7 @@ struct F32Format : PlainDecoder<F32Format> {
   SCANT_DETAIL_INLINE static void encode(uint8_t* to, F v) { store(to, v); }
 };
 
-struct F16Format : PlainDecoder<F16Format> {
+struct F16Format {
   static constexpr int64_t bits = 16;
 
   SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles /*order*/) {
@@ -37,7 +25,7 @@ SCANT_DETAIL_INLINE I round_to_bf16(F v) {
   return select(signed_above(magnitudes(v), f32_infinity), dwords(f32_nan), bits + 0x7FFFU + (bits >> 16U & 1U));
 }
 
-struct Bf16Format : PlainDecoder<Bf16Format> {
+struct Bf16Format {
   static constexpr int64_t bits = 16;
 
   SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles /*order*/) {

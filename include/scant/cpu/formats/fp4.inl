@@ -2,19 +2,13 @@
 
 struct E2m1Format {
   static constexpr int64_t bits = 4;
-  static constexpr float gain = 16384.0F;  // f16's exponent bias is 14 more
-  static constexpr bool hides_nan = false;
 
-  // Puts a byte's two codes at bit 9 of the two words of a lane, and then moves each sign to the top.
-  SCANT_DETAIL_INLINE static Pair decode_scaled(const uint8_t* from, Nibbles order) {
+  // Makes an f16 of each code: puts a byte's two at bit 9 of a lane's two words, and moves each sign to the top.
+  SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles order) {
     const I bytes = load_bytes_as_dwords(from);
     const I placed = order == Nibbles::low_first ? bytes << 9U | bytes << 21U : bytes << 5U | bytes << 25U;
-    return widen_f16(as<W>((placed & 0x0E000E00U) | (placed << 3U & 0x80008000U)));
-  }
-
-  SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles order) {
-    const Pair scaled = decode_scaled(from, order);
-    return {scaled.low * gain, scaled.high * gain};
+    const Pair scaled = widen_f16(as<W>((placed & 0x0E000E00U) | (placed << 3U & 0x80008000U)));
+    return {scaled.low * 0x1p14F, scaled.high * 0x1p14F};  // f16's exponent bias is 14 more
   }
 };
 
@@ -59,8 +53,7 @@ constexpr ByteTable scale_placement(int64_t blocks_per_scale, int64_t step, int6
   return table;
 }
 
-// Each gives a step's scales, divided by `gain`, lane by lane. Scales come in quads, which lie 4 bytes apart, or 512
-// when swizzled.
+// Gives a step's scales, divided by `gain`, lane by lane. An e8m0 NaN comes as infinity.
 template <int64_t BlockLength>
 struct Fp4Scales {
   static constexpr int64_t block = BlockLength;
@@ -73,31 +66,7 @@ struct Fp4Scales {
     if constexpr (block == 16) {
       return widen_f16(E4m3Format::restore_nan(E4m3Format::to_f16(signed_shift_right(as<W>(placed), 1)))).low;
     } else {
-      return decode_e8m0(as<I>(placed));
+      return e8m0_or_infinity(as<I>(placed));
     }
   }
 };
-
-// Whole steps of one row.
-struct Fp4Row {
-  const uint8_t* codes;
-  const uint8_t* scales;
-  int64_t quad_step;
-};
-
-struct Fp4Staging {
-  uint8_t codes[chunk / 2];
-  uint8_t scales[chunk / 16];
-};
-
-// Needs contiguous rows of codes and of scales. A piece that is not whole steps must fit in a chunk.
-template <class Scales>
-SCANT_DETAIL_INLINE Fp4Row fetch_fp4(const Matrix& w, Piece piece, Fp4Staging& staging) {
-  const int64_t first = piece.k / Scales::block;
-  if (piece.count % fp4_step == 0) {
-    return {w.at(piece.row, piece.k), w.scale_at(piece.row, first), w.layout.swizzle == Swizzle::none ? 4 : 512};
-  }
-  std::memset(staging.scales, 0, sizeof staging.scales);
-  for (int64_t j = 0; j * Scales::block < piece.count; ++j) staging.scales[j] = *w.scale_at(piece.row, first + j);
-  return {stage(w, piece, fp4_step, staging.codes), staging.scales, 4};
-}

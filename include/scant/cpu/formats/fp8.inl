@@ -1,7 +1,28 @@
 // Decoders of the 8-bit floats. Both FP8 types fit in an f16, whose conversion also takes care of their subnormals.
+//
+// The matmul kernels use a quicker form, split(): it gives the f16 of the codes at even and at odd places, divided by
+// `gain`, with no shuffle. It takes a NaN for a number where `hides_nan` is set.
 
-struct E5m2Format : PlainDecoder<E5m2Format> {
+struct EvenOdd {
+  W even;
+  W odd;
+};
+
+// Widens one half of a vector of f16 that is in memory. Unlike the register form, that takes no shuffle.
+SCANT_DETAIL_INLINE F half_of(const W& halves, int64_t which) {
+  return load_f16(reinterpret_cast<const uint8_t*>(&halves) + which * 2 * lanes);
+}
+
+struct E5m2Format {
+  static constexpr FloatFormat format = e5m2_format;
   static constexpr int64_t bits = 8;
+  static constexpr float gain = 1.0F;
+  static constexpr bool hides_nan = false;
+
+  SCANT_DETAIL_INLINE static void split(B codes, EvenOdd& out) {
+    out.even = as<W>(codes) << 8U;
+    out.odd = as<W>(codes) & 0xFF00U;
+  }
 
   SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles /*order*/) {
     return widen_f16(load_signed_bytes_as_words(from) << 8U);
@@ -9,6 +30,7 @@ struct E5m2Format : PlainDecoder<E5m2Format> {
 };
 
 struct E4m3Format {
+  static constexpr FloatFormat format = e4m3_format;
   static constexpr int64_t bits = 8;
   static constexpr float gain = 256.0F;  // f16's exponent bias is 8 more
   static constexpr bool hides_nan = true;
@@ -18,8 +40,10 @@ struct E4m3Format {
   // Only a NaN code carries into the top bit of the exponent.
   SCANT_DETAIL_INLINE static W restore_nan(W halves) { return halves | ((halves + 0x80U) & 0x4000U); }
 
-  SCANT_DETAIL_INLINE static Pair decode_scaled(const uint8_t* from, Nibbles /*order*/) {
-    return widen_f16(to_f16(load_signed_bytes_as_words(from) << 7U));
+  // One multiplication picks the even bytes, extends their signs and shifts them.
+  SCANT_DETAIL_INLINE static void split(B codes, EvenOdd& out) {
+    out.even = to_f16(multiply_byte_pairs(as<B>(W{} + 128U), codes));
+    out.odd = to_f16(signed_shift_right(as<W>(codes), 1));
   }
 
   SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles /*order*/) {
@@ -28,20 +52,19 @@ struct E4m3Format {
   }
 };
 
-// The largest of `count` FP8 codes without their signs. count is a multiple of vector_bytes.
-SCANT_DETAIL_INLINE uint32_t largest_fp8_code(const uint8_t* codes, int64_t count) {
-  B largest{};
-  for (int64_t i = 0; i < count; i += vector_bytes) largest = larger(largest, load<B>(codes + i) & 0x7F);
-  largest = larger(largest, as<B>(as<I>(largest) << 8U));
-  return largest_of(as<I>(larger(largest, as<B>(as<I>(largest) << 16U)))) >> 24U;
+// The largest of each lane's four bytes, in its top byte.
+SCANT_DETAIL_INLINE I largest_byte_in_lanes(B bytes) {
+  bytes = larger(bytes, as<B>(as<I>(bytes) << 8U));
+  return as<I>(larger(bytes, as<B>(as<I>(bytes) << 16U)));
 }
 
-// From one code in each lane.
-SCANT_DETAIL_INLINE F decode_e8m0(I codes) {
-  return as<F>(larger(codes << 23U, dwords(0x00400000)) | equal(codes, 0xFF));
-}
+SCANT_DETAIL_INLINE uint32_t largest_byte(B bytes) { return largest_of(largest_byte_in_lanes(bytes)) >> 24U; }
 
-struct E8m0Format : PlainDecoder<E8m0Format> {
+// From one code in each lane. The first form takes NaN for infinity.
+SCANT_DETAIL_INLINE F e8m0_or_infinity(I codes) { return as<F>(larger(codes << 23U, dwords(0x00400000))); }
+SCANT_DETAIL_INLINE F decode_e8m0(I codes) { return as<F>(as<I>(e8m0_or_infinity(codes)) | equal(codes, 0xFF)); }
+
+struct E8m0Format {
   static constexpr int64_t bits = 8;
 
   SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles /*order*/) {

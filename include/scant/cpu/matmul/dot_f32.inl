@@ -1,84 +1,50 @@
-// The few-rows kernels in f32, which serve every format and round nothing.
+// The few-rows kernels in f32 for dense weights, and for FP4 where nothing may be rounded.
 
 inline void pack_f32_row(const Slab& slab, int64_t row, uint8_t* /*scratch*/) {
   const XRow x(slab, row);
   for (int64_t k = 0; k < slab.x.cols; k += chunk) x.read(k, floats_at(slab.packed_row(row)) + k);
 }
 
-// Sums a block of codes, and then adds that times the block's scale.
 template <class Format>
 struct FloatDot {
   static constexpr int64_t packed_bytes_per_chunk = 4 * chunk;
   static constexpr auto pack = pack_f32_row;
-  static constexpr float gain = Format::gain;
-  // No block is shorter than a step.
-  static constexpr int64_t step = Format::bits == 4 ? most(16, 2 * lanes) : 32;
-  // Scales are looked up, and NaN codes looked for, this many values at a time.
-  static constexpr int64_t run = 2048;
-
-  template <int Rows, int Streams>
-  SCANT_DETAIL_INLINE static void add_run(const float* x, int64_t x_step, const uint8_t* const (&codes)[Streams],
-                                          const float (&scales)[Streams][run / 16], int64_t count, int64_t block,
-                                          Nibbles order, F (&totals)[Rows][Streams]) {
-    // One row alone has too few chains of additions to hide their latency.
-    constexpr int chains = Rows == 1 ? 2 : 1;
-    for (int64_t k = 0, j = 0; k < count; ++j) {
-      F sums[Rows][Streams][chains] = {};
-      for (const int64_t end = least(k + block, count); k < end; k += step) {
-        SCANT_DETAIL_UNROLL
-        for (int s = 0; s < Streams; ++s) {
-          const uint8_t* from = codes[s] + static_cast<uint64_t>(k) * Format::bits / 8;
-          SCANT_DETAIL_UNROLL
-          for (int64_t line = 0; line < step * Format::bits / 8; line += cache_line)
-            prefetch(from, prefetch_distance + line);
-          SCANT_DETAIL_UNROLL
-          for (int64_t i = 0; i < step; i += 2 * lanes) {
-            const Pair w = Format::decode_scaled(from + i * Format::bits / 8, order);
-            SCANT_DETAIL_UNROLL
-            for (int r = 0; r < Rows; ++r) {
-              const float* values = x + r * x_step + k + i;
-              sums[r][s][0] = multiply_add(w.low, load<F>(values), sums[r][s][0]);
-              sums[r][s][chains - 1] = multiply_add(w.high, load<F>(values + lanes), sums[r][s][chains - 1]);
-            }
-          }
-        }
-      }
-      SCANT_DETAIL_UNROLL
-      for (int s = 0; s < Streams; ++s) {
-        SCANT_DETAIL_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-          const F sum = chains == 1 ? sums[r][s][0] : sums[r][s][0] + sums[r][s][chains - 1];
-          totals[r][s] = multiply_add(sum, floats(scales[s][j]), totals[r][s]);
-        }
-      }
-    }
-  }
+  static constexpr float gain = 1.0F;
 
   template <int Rows, int Streams>
   SCANT_DETAIL_NOINLINE static void accumulate(const Slab& slab, int64_t row, const int64_t* w_rows,
                                                F (&totals)[Rows][Streams]) {
+    // FP4 comes through a buffer of floats, with its scales folded in.
+    constexpr bool widened = Format::bits == 4;
+    using Stored = std::conditional_t<widened, F32Format, Format>;
+    constexpr int64_t size = Stored::bits / 8;
+    // Short runs keep the rounding error of a long sum small.
+    constexpr int64_t run = widened ? chunk : 8 * chunk;
     const Matrix& w = slab.p.w;
-    const int64_t block = block_length(w.layout.scaling);
-    uint8_t staging[Streams][128 * Format::bits / 8];
-    float scales[Streams][run / 16];
+    alignas(cache_line) uint8_t staging[Streams][chunk * size];
     for (int64_t k = 0, count = 0; k < w.cols; k += count) {
-      count = least(run, w.cols - k);
-      if (count > 128 && count % float_step + count % step != 0) count &= -128;  // only the ragged end is copied
-      const uint8_t* codes[Streams];
+      count = least(run, widened ? w.cols - k : next_run(w.cols, k, float_step));
+      const uint8_t* from[Streams];
       for (int s = 0; s < Streams; ++s) {
-        const Piece piece{w_rows[s], k, count};
-        codes[s] = fetch(w, piece, most(step, float_step), staging[s]);
-        scales[s][0] = 1.0F;
-        if (Format::bits <= 8 && block != 0) load_scales(w, piece, scales[s]);
+        if constexpr (widened) widen(w, {w_rows[s], k, count}, Fold::blocks, floats_at(staging[s]));
+        from[s] = widened ? staging[s] : fetch(w, {w_rows[s], k, count}, float_step, staging[s]);
       }
-      add_run(floats_at(slab.packed_row(row)) + k, slab.packed_row_bytes / 4, codes, scales, count,
-              block != 0 ? block : run, w.layout.nibbles, totals);
-      if constexpr (Format::hides_nan) {
+      F sums[Rows][Streams] = {};
+      for (int64_t i = 0; i < count; i += 2 * lanes) {
+        SCANT_DETAIL_UNROLL
         for (int s = 0; s < Streams; ++s) {
-          if (largest_fp8_code(codes[s], pad_to(count, float_step)) != e4m3_format.nan) continue;
-          for (int r = 0; r < Rows; ++r) totals[r][s] = as<F>(dwords(f32_nan));
+          prefetch(from[s], i * size + prefetch_distance);
+          const Pair weights = Stored::decode(from[s] + i * size, Nibbles::low_first);
+          SCANT_DETAIL_UNROLL
+          for (int r = 0; r < Rows; ++r) {
+            const float* x = floats_at(slab.packed_row(row + r)) + k + i;
+            sums[r][s] =
+                multiply_add(weights.high, load<F>(x + lanes), multiply_add(weights.low, load<F>(x), sums[r][s]));
+          }
         }
       }
+      SCANT_DETAIL_UNROLL
+      for (int i = 0; i < Rows * Streams; ++i) totals[i / Streams][i % Streams] += sums[i / Streams][i % Streams];
     }
   }
 };
@@ -131,5 +97,5 @@ void multiply_few_transposed(const Slab& slab, const Block& block, uint8_t* scra
 
 template <class Format>
 constexpr MatmulKernel transposed_kernel(const char* name) {
-  return {name, 1, 32, max_few_block, 4 * chunk, pack_f32_row, multiply_few_transposed<Format>};
+  return {name, 1, 32, max_few_block, max_few_block, 4 * chunk, pack_f32_row, multiply_few_transposed<Format>};
 }

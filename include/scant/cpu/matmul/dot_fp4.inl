@@ -8,7 +8,7 @@
 struct Fp4XStep {
   B high[4];
   B low[4];
-  I start;
+  F start;
   F unit;
 };
 
@@ -41,8 +41,8 @@ inline void pack_fp4_step(const float* values, Nibbles order, Fp4XStep& out) {
     out.high[v] = as<B>(high);
     out.low[v] = as<B>(low);
   }
-  out.start = 0U - 12U * sum;
   out.unit = nan_unless_finite(unit * 0.5F, amax);  // the codes are doubled
+  out.start = to_float(0U - 12U * sum) * out.unit;
 }
 
 inline Fp4XStep* fp4_steps_at(uint8_t* packed) { return static_cast<Fp4XStep*>(static_cast<void*>(packed)); }
@@ -63,66 +63,94 @@ struct Fp4Dot {
   static constexpr auto pack = pack_fp4_row;
   static constexpr float gain = Scales::gain;
 
-  // A word sums 8 products of at most 24 * 128, so it cannot overflow.
+  // A block's products with the high and with the low bytes of x. With VNNI a lane holds one dword, else two words;
+  // a word sums 8 products of at most 24 * 128, so it cannot overflow.
+  struct Products {
+    I high;
+    I low;
+  };
 
-  SCANT_DETAIL_INLINE static I block_sums(const B (&codes)[4], const Fp4XStep& x) {
-    if constexpr (Vnni) {
-      I high{};
-      I low = x.start;
-      SCANT_DETAIL_UNROLL
-      for (int v = 0; v < 4; ++v) {
-        high = dot_bytes(high, codes[v], x.high[v]);
-        low = dot_bytes(low, codes[v], x.low[v]);
+  SCANT_DETAIL_INLINE static Products multiply(const B (&codes)[4], const Fp4XStep& x) {
+    Products p{};
+    SCANT_DETAIL_UNROLL
+    for (int v = 0; v < 4; ++v) {
+      if constexpr (Vnni) {
+        p = {dot_bytes(p.high, codes[v], x.high[v]), dot_bytes(p.low, codes[v], x.low[v])};
+      } else {
+        p = {as<I>(as<W>(p.high) + multiply_byte_pairs(codes[v], x.high[v])),
+             as<I>(as<W>(p.low) + multiply_byte_pairs(codes[v], x.low[v]))};
       }
-      return (high << 8U) + low;
-    } else {
-      W high{};
-      W low{};
+    }
+    return {settled(p.high), settled(p.low)};
+  }
+
+  SCANT_DETAIL_INLINE static I join(Products p) {
+    if constexpr (Vnni) return (p.high << 8U) + p.low;
+    return settled(multiply_word_pairs(as<W>(p.high), W{} + 256U) + multiply_word_pairs(as<W>(p.low), W{} + 1U));
+  }
+
+  SCANT_DETAIL_INLINE static B look(I nibbles) {
+    static constexpr ByteTable raised = fp4_table(1, 12);
+    return look_up(load<B>(raised.bytes), as<B>(nibbles & 0x0F0F0F0FU));
+  }
+
+  // One step of `Batch` streams, stage by stage: one long chain after another would clog the CPU's scheduler.
+  template <int Batch, int Rows, int Streams>
+  SCANT_DETAIL_INLINE static void add_step(int first, const Runs<Streams>& from, int64_t at, int64_t quad,
+                                           const Fp4XStep* x, int64_t x_step, F (&totals)[Rows][Streams]) {
+    Products products[Batch][Rows];
+    SCANT_DETAIL_UNROLL
+    for (int s = 0; s < Batch; ++s) {
+      const uint8_t* bytes = from.codes(first + s) + at;
       SCANT_DETAIL_UNROLL
-      for (int v = 0; v < 4; ++v) {
-        high += multiply_byte_pairs(codes[v], x.high[v]);
-        low += multiply_byte_pairs(codes[v], x.low[v]);
-      }
-      return dot_words<false>(dot_words<false>(x.start, high, W{} + 256U), low, W{} + 1U);
+      for (int64_t line = 0; line < fp4_step / 2; line += cache_line) prefetch(bytes, prefetch_distance + line);
+
+      // Swizzled scales lie too far apart for the hardware to follow, and the streams share their lines.
+      if (first + s < Scales::quads)
+        prefetch(from.scales(first + s), quad + (first + s) * from.quad_step() + cache_line);
+      const Fp4Codes step = load_fp4_step(bytes);
+      const B codes[4] = {look(step.first), look(step.first >> 4U), look(step.second), look(step.second >> 4U)};
+      SCANT_DETAIL_UNROLL
+      for (int r = 0; r < Rows; ++r) products[s][r] = multiply(codes, x[r * x_step]);
+    }
+    I sums[Batch][Rows];
+    SCANT_DETAIL_UNROLL
+    for (int i = 0; i < Batch * Rows; ++i) sums[i / Rows][i % Rows] = join(products[i / Rows][i % Rows]);
+    F scales[Batch];
+    SCANT_DETAIL_UNROLL
+    for (int s = 0; s < Batch; ++s)
+      scales[s] = settled(Scales::load_step(from.scales(first + s) + quad, from.quad_step()));
+    SCANT_DETAIL_UNROLL
+    for (int i = 0; i < Batch * Rows; ++i) {
+      const Fp4XStep& values = x[i % Rows * x_step];
+      F& total = totals[i % Rows][first + i / Rows];
+      total = multiply_add(multiply_add(to_float(sums[i / Rows][i % Rows]), values.unit, values.start),
+                           scales[i / Rows], total);
     }
   }
 
   template <int Rows, int Streams>
   SCANT_DETAIL_NOINLINE static void accumulate(const Slab& slab, int64_t row, const int64_t* w_rows,
                                                F (&out)[Rows][Streams]) {
-    static constexpr ByteTable raised = fp4_table(1, 12);
-    const B table = load<B>(raised.bytes);
+    constexpr int batch = Rows == 1 ? 4 : (Rows == 2 ? 2 : 1);
     const Matrix& w = slab.p.w;
     const int64_t x_step = slab.packed_row_bytes / static_cast<int64_t>(sizeof(Fp4XStep));
     const Fp4XStep* x = fp4_steps_at(slab.packed_row(row));
     F totals[Rows][Streams] = {};
-    Fp4Staging staging[Streams];
+
     for (int64_t k = 0, count = 0; k < w.cols; k += count) {
-      count = w.cols - k < fp4_step ? w.cols - k : (w.cols - k) & -fp4_step;
-      Fp4Row from[Streams];
-      SCANT_DETAIL_UNROLL
-      for (int s = 0; s < Streams; ++s) from[s] = fetch_fp4<Scales>(w, {w_rows[s], k, count}, staging[s]);
-      const int64_t quad_step = from[0].quad_step;
-      for (int64_t at = 0, scale_at = 0; 2 * at < count;
-           at += fp4_step / 2, scale_at += Scales::quads * quad_step, ++x) {
+      count = next_run(w.cols, k, fp4_step);
+      const Runs<Streams> from(w, w_rows, k, count, fp4_step);
+      const int64_t scale_step = Scales::quads * from.quad_step();
+      for (int64_t at = 0, quad = 0; 2 * at < count; at += fp4_step / 2, quad += scale_step, ++x) {
         SCANT_DETAIL_UNROLL
-        for (int s = 0; s < Streams; ++s) {
-          SCANT_DETAIL_UNROLL
-          for (int64_t line = 0; line < fp4_step / 2; line += cache_line)
-            prefetch(from[s].codes, at + prefetch_distance + line);
-          const Fp4Codes step = load_fp4_step(from[s].codes + at);
-          const F scales = Scales::load_step(from[s].scales + scale_at, quad_step);
-          const B codes[4] = {
-              look_up(table, as<B>(step.first & 0x0F0F0F0FU)), look_up(table, as<B>(step.first >> 4U & 0x0F0F0F0FU)),
-              look_up(table, as<B>(step.second & 0x0F0F0F0FU)), look_up(table, as<B>(step.second >> 4U & 0x0F0F0F0FU))};
-          SCANT_DETAIL_UNROLL
-          for (int r = 0; r < Rows; ++r) {
-            const Fp4XStep& values = x[r * x_step];
-            totals[r][s] = multiply_add(to_float(block_sums(codes, values)) * values.unit, scales, totals[r][s]);
-          }
-        }
+        for (int s = 0; s < Streams; s += batch) add_step<batch>(s, from, at, quad, x, x_step, totals);
       }
     }
-    std::memcpy(out, totals, sizeof totals);
+    SCANT_DETAIL_UNROLL
+    for (int i = 0; i < Rows * Streams; ++i) {
+      const F total = totals[i / Streams][i % Streams];
+      out[i / Streams][i % Streams] = nan_unless_finite(total, magnitudes(total));  // e8m0's NaN came as infinity
+    }
   }
 };

@@ -2,17 +2,19 @@
 
 // One row of x as floats, with its block scales folded in.
 //
-// A dense x may have any magnitude, while codes are multiplied before their scales are. So a row far from 1 is moved
-// by a power of two, just to the edge of a safe range, and its sums are moved back at the end.
+// x may have any magnitude, while codes are multiplied before their scales are. So a row far from 1 is moved by a power
+// of two, just to the edge of a safe range, and its sums are moved back at the end.
 class XRow {
  public:
   XRow() = default;
   XRow(const Slab& slab, int64_t row) : x_(&slab.x), row_(slab.first + row) {
-    uint32_t moved = 127;
+    int64_t shift = 0;
     if (x_->is_dense() && !slab.p.w.is_dense()) {
-      const int64_t exponent = wide_amax(*x_, {row_, 0, x_->cols}) >> 23U;
-      moved = static_cast<uint32_t>(127 + least(most(exponent, 127 - 60), 127 + 60) - exponent);
+      shift = shift_into(60, wide_amax(*x_, {row_, 0, x_->cols}));
+    } else if (block_length(x_->layout.scaling) != 0 && slab.rows <= max_few_rows) {
+      shift = shift_into(100, scaled_amax());  // nothing is rounded here, so lose as little range as possible
     }
+    const auto moved = static_cast<uint32_t>(127 + shift);
     boost_ = float_of(moved << 23U);
     slab.row_factors[row] = row_scale(*x_, row_) * float_of((254 - moved) << 23U);
   }
@@ -27,6 +29,22 @@ class XRow {
   }
 
  private:
+  // The least change of exponent that brings amax within 2^-limit to 2^limit.
+  static int64_t shift_into(int64_t limit, uint32_t amax) {
+    const int64_t exponent = int64_t{amax >> 23U} - 127;
+    return least(most(exponent, -limit), limit) - exponent;
+  }
+
+  uint32_t scaled_amax() const {
+    alignas(cache_line) float values[chunk];
+    I amax{};
+    for (int64_t k = 0; k < x_->cols; k += chunk) {
+      read(k, values);
+      for (int64_t i = 0; i < chunk; i += lanes) amax = larger(amax, magnitudes(load<F>(values + i)));
+    }
+    return largest_of(amax);
+  }
+
   const Matrix* x_ = nullptr;
   int64_t row_ = 0;
   float boost_ = 1.0F;
@@ -41,7 +59,6 @@ SCANT_DETAIL_INLINE F nan_unless_finite(F v, I amax) { return as<F>(as<I>(v) | s
 
 // v * factor, rounded to the nearest integer, in the low 16 bits of each lane.
 SCANT_DETAIL_INLINE I to_int16(F v, F factor) { return as<I>(multiply_add(v, factor, floats(0x1.8p23F))); }
-SCANT_DETAIL_INLINE I join_words(I low, I high) { return (low & 0xFFFFU) | high << 16U; }
 
 // y = sum * (row factor * column factor) + bias, in f32, rounded once.
 class Epilogue {
@@ -62,6 +79,12 @@ class Epilogue {
     for (int64_t i = 0; i < block.cols(); i += chunk) {
       widen(slab.p.bias, {0, block.col + i, least(chunk, block.cols() - i)}, Fold::none, bias + i);
     }
+  }
+
+  void prefetch_row(int64_t row) const {
+    const MutMatrix& y = slab_.p.y;
+    const int64_t bytes = y.has_contiguous_rows() ? block_.cols() * y.col_step : 0;
+    for (int64_t i = 0; i <= bytes; i += cache_line) prefetch(y.at(slab_.first + row, block_.col), i);
   }
 
   // `sums` is padded to whole vectors, and is overwritten.

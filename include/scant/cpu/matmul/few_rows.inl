@@ -48,5 +48,5 @@ void multiply_few(const Slab& slab, const Block& block, uint8_t* scratch) {
 
 template <class Dot>
 constexpr MatmulKernel few_rows_kernel(const char* name) {
-  return {name, 1, streams, few_block, Dot::packed_bytes_per_chunk, Dot::pack, multiply_few<Dot>};
+  return {name, 1, streams, few_block, few_block, Dot::packed_bytes_per_chunk, Dot::pack, multiply_few<Dot>};
 }

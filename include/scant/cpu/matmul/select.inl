@@ -3,51 +3,66 @@
 // Up to this many rows, decoding in registers beats a tile whose vectors are partly empty.
 inline constexpr int64_t few_rows = most(4, lanes / 2);
 
-template <class Format>
-inline constexpr MatmulKernel f32_dot = few_rows_kernel<FloatDot<Format>>("f32 dot");
+template <class Dot>
+inline constexpr MatmulKernel f32_dot = few_rows_kernel<Dot>("f32 dot");
 template <class Format>
 inline constexpr MatmulKernel f32_columns = transposed_kernel<Format>("f32 columns");
-template <int64_t BlockLength, bool Vnni>
-inline constexpr MatmulKernel int16_dot = few_rows_kernel<Fp4Dot<Fp4Scales<BlockLength>, Vnni>>(Vnni ? "int16 dot, vnni"
-                                                                                                     : "int16 dot");
+template <class Dot, bool Vnni>
+inline constexpr MatmulKernel int16_dot = few_rows_kernel<Dot>(Vnni ? "int16 dot, vnni" : "int16 dot");
 template <class Panel, bool Vnni>
 inline constexpr MatmulKernel int16_tiles = tile_kernel<Panel, Int16Math<Vnni>>(Vnni ? "int16 tiles, vnni"
                                                                                      : "int16 tiles");
 
-// Null where there is none.
+// These return null where they have no kernel for the problem.
+
+template <class Format>
+const MatmulKernel* dense_few_rows(const Matrix& w) {
+  if (w.has_contiguous_rows()) return &f32_dot<FloatDot<Format>>;
+  return w.has_contiguous_cols() ? &f32_columns<Format> : nullptr;
+}
+
+template <class Format>
+const MatmulKernel* fp8_few_rows(const Matrix& w) {
+  if (!has_runs(w)) return nullptr;
+  return w.layout.scaling == Scaling::block_1x32 ? &f32_dot<Fp8Dot<Format, 32>> : &f32_dot<Fp8Dot<Format, 128>>;
+}
+
 inline const MatmulKernel* f32_few_rows(const Matrix& w) {
-  const DType format = w.layout.format;
-  if (!w.has_contiguous_rows()) {
-    if (!w.is_dense() || !w.has_contiguous_cols()) return nullptr;
-    if (format == DType::f32) return &f32_columns<F32Format>;
-    return format == DType::f16 ? &f32_columns<F16Format> : &f32_columns<Bf16Format>;
+  switch (w.layout.format) {
+    case DType::f32: return dense_few_rows<F32Format>(w);
+    case DType::f16: return dense_few_rows<F16Format>(w);
+    case DType::bf16: return dense_few_rows<Bf16Format>(w);
+    case DType::e4m3: return fp8_few_rows<E4m3Format>(w);
+    case DType::e5m2: return fp8_few_rows<E5m2Format>(w);
+    default: return &f32_dot<FloatDot<E2m1Format>>;
   }
-  switch (format) {
-    case DType::f32: return &f32_dot<F32Format>;
-    case DType::f16: return &f32_dot<F16Format>;
-    case DType::bf16: return &f32_dot<Bf16Format>;
-    case DType::e4m3: return &f32_dot<E4m3Format>;
-    case DType::e5m2: return &f32_dot<E5m2Format>;
-    default: return block_length(w.layout.scaling) >= FloatDot<E2m1Format>::step ? &f32_dot<E2m1Format> : nullptr;
-  }
+}
+
+template <class Format, bool Vnni>
+const MatmulKernel* fp8_int16_tiles(Scaling scaling) {
+  if (scaling == Scaling::block_1x32) return &int16_tiles<Fp8Int16Panel<Format, 32>, Vnni>;
+  if (block_length(scaling) == 128) return &int16_tiles<Fp8Int16Panel<Format, 128>, Vnni>;
+  return &int16_tiles<Fp8Int16Panel<Format, chunk>, Vnni>;
+}
+
+template <class Scales, bool Vnni>
+const MatmulKernel* fp4_int16(bool few) {
+  return few ? &int16_dot<Fp4Dot<Scales, Vnni>, Vnni> : &int16_tiles<Fp4Int16Panel<Scales>, Vnni>;
 }
 
 template <bool Vnni>
 const MatmulKernel* int16_kernel(const MatmulProblem& p) {
-  const Matrix& w = p.w;
-  const Layout x = p.x_layout();
-  const bool may_round = x.scaling == Scaling::none && !p.full_precision;
+  const Layout w = p.w.layout;
+  const Scaling x = p.x_layout().scaling;
   const bool few = p.x.rows <= few_rows;
-  if (is_fp8(w.layout.format)) return may_round && !few ? &int16_tiles<Fp8Int16Panel, Vnni> : nullptr;
-  if (w.layout.format != DType::e2m1 || !w.has_contiguous_rows()) return nullptr;
-  if (w.layout.swizzle == Swizzle::none && w.scale_col_step != 1) return nullptr;
-  const bool short_blocks = w.layout.scaling == Scaling::block_1x16;
   // An NVFP4 x is exact in the integers of the few-rows kernel.
-  if (few && (may_round || x.scaling == Scaling::block_1x16))
-    return short_blocks ? &int16_dot<16, Vnni> : &int16_dot<32, Vnni>;
-  if (!may_round) return nullptr;
-  return short_blocks ? &int16_tiles<Fp4Int16Panel<Fp4Scales<16>>, Vnni>
-                      : &int16_tiles<Fp4Int16Panel<Fp4Scales<32>>, Vnni>;
+  const bool allowed = x == Scaling::none ? !p.full_precision : few && x == Scaling::block_1x16;
+  if (!allowed || !has_runs(p.w)) return nullptr;
+  if (w.scaling == Scaling::block_1x16) return fp4_int16<Fp4Scales<16>, Vnni>(few);
+  if (w.format == DType::e2m1) return fp4_int16<Fp4Scales<32>, Vnni>(few);
+  if (few) return nullptr;
+  return w.format == DType::e4m3 ? fp8_int16_tiles<E4m3Format, Vnni>(w.scaling)
+                                 : fp8_int16_tiles<E5m2Format, Vnni>(w.scaling);
 }
 
 // bf16 holds any code, and any code times a one-byte scale. It rounds only those with an f32 scale for each 128.

@@ -16,14 +16,24 @@ struct F32Math {
   using Sum = F;
   static constexpr int64_t depth = chunk;  // dwords in a chunk
   static constexpr bool has_units = false;
-  SCANT_DETAIL_INLINE static F add(F sum, I x, I w) { return multiply_add(as<F>(x), as<F>(w), sum); }
+
+  template <int Vectors>
+  SCANT_DETAIL_INLINE static void add(F (&sums)[Vectors], const I (&x)[Vectors], I w) {
+    SCANT_DETAIL_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = multiply_add(as<F>(x[v]), as<F>(w), sums[v]);
+  }
 };
 
 struct Bf16Math {
   using Sum = F;
   static constexpr int64_t depth = chunk / 2;
   static constexpr bool has_units = false;
-  SCANT_DETAIL_INLINE static F add(F sum, I x, I w) { return dot_bf16(sum, x, w); }
+
+  template <int Vectors>
+  SCANT_DETAIL_INLINE static void add(F (&sums)[Vectors], const I (&x)[Vectors], I w) {
+    SCANT_DETAIL_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = dot_bf16(sums[v], x[v], w);
+  }
 };
 
 // Each row of x and of w has a unit for each chunk: the value of its integer 1.
@@ -32,7 +42,21 @@ struct Int16Math {
   using Sum = I;
   static constexpr int64_t depth = chunk / 2;
   static constexpr bool has_units = true;
-  SCANT_DETAIL_INLINE static I add(I sum, I x, I w) { return dot_words<Vnni>(sum, as<W>(x), as<W>(w)); }
+
+  template <int Vectors>
+  SCANT_DETAIL_INLINE static void add(I (&sums)[Vectors], const I (&x)[Vectors], I w) {
+    if constexpr (Vnni) {
+      SCANT_DETAIL_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[v] = dot_words(sums[v], as<W>(x[v]), as<W>(w));
+    } else {
+      // Settling each value also keeps g++ from regrouping the sums, and then spilling them.
+      I products[Vectors];
+      SCANT_DETAIL_UNROLL
+      for (int v = 0; v < Vectors; ++v) products[v] = settled(multiply_word_pairs(as<W>(x[v]), as<W>(w)));
+      SCANT_DETAIL_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[v] = settled(sums[v] + products[v]);
+    }
+  }
 };
 
 // Dwords that one row of x takes for a chunk.
@@ -54,11 +78,7 @@ SCANT_DETAIL_INLINE void tile(const float* x, const float* w, const float* w_uni
       SCANT_DETAIL_UNROLL
       for (int64_t v = 0; v < Vectors; ++v) values[v] = load<I>(x + d * rows + v * lanes);
       SCANT_DETAIL_UNROLL
-      for (int64_t c = 0; c < Cols; ++c) {
-        const I weight = dwords(read<uint32_t>(w + c * Math::depth + d));
-        SCANT_DETAIL_UNROLL
-        for (int64_t v = 0; v < Vectors; ++v) partial[c][v] = Math::add(partial[c][v], values[v], weight);
-      }
+      for (int64_t c = 0; c < Cols; ++c) Math::add(partial[c], values, dwords(read<uint32_t>(w + c * Math::depth + d)));
     }
   }
   SCANT_DETAIL_UNROLL
@@ -84,8 +104,9 @@ struct WeightPanel {
   int64_t depth;
 };
 
+// All of a panel against one group of x.
 template <class Math, int Vectors>
-SCANT_DETAIL_NOINLINE void tile_row(const float* x, const WeightPanel& w, float* sums) {
+SCANT_DETAIL_NOINLINE void tile_row(const float* x, WeightPanel w, float* sums) {
   constexpr int cols = 2 * Vectors <= tile_vectors ? tile_cols : tile_cols / 2;
   for (int64_t c = 0; c < w.rows; c += cols) {
     tile<Math, Vectors, cols>(x, w.dwords + c * Math::depth, w.units + c, w.depth, sums + c * Vectors * lanes);
@@ -135,32 +156,40 @@ void pack_group(const Slab& slab, int64_t row, uint8_t* scratch) {
   }
 }
 
-// Rows of w are far apart, so the hardware does not see the next chunk coming.
-inline void prefetch_chunk(const Matrix& w, int64_t row, int64_t k) {
-  if (k >= w.cols || !w.has_contiguous_rows()) return;
-  const uint8_t* codes = w.at(row, k);
-  for (int64_t i = 0; i <= stored_bytes(w.layout.format, chunk); i += cache_line) prefetch(codes, i);
-  if (block_length(w.layout.scaling) != 0) prefetch(w.scale_at(row, k >> block_shift(w.layout.scaling)), 0);
+// Decodes a chunk of the block's rows of w, a strip at a time. Rows that only fill the last tile must hold numbers.
+template <class Panel, class Math>
+SCANT_DETAIL_INLINE void decode_panel(const Matrix& w, const Block& block, int64_t k, const WeightPanel& panel,
+                                      float* transit) {
+  const int64_t strip = w.has_contiguous_rows() ? tile_cols : panel.rows;
+  for (int64_t c = 0; c < block.cols(); c += strip) {
+    const Block part{block.col + c, least(block.col + c + strip, block.col_end), k, least(k + chunk, w.cols)};
+    Panel::decode(w, part, {panel.dwords + c * Math::depth, panel.units + c, strip, panel.depth}, transit);
+  }
+  if (Math::has_units || block.cols() == panel.rows) return;
+  std::memset(panel.dwords + block.cols() * Math::depth, 0,
+              static_cast<std::size_t>((panel.rows - block.cols()) * Math::depth) * sizeof(float));
 }
 
+// For at most max_tile_block rows of w.
 template <class Panel, class Math>
-void multiply_tiles(const Slab& slab, const Block& block, uint8_t* scratch) {
+void multiply_panel(const Slab& slab, const Block& block, uint8_t* scratch) {
   const Matrix& w = slab.p.w;
   float* transit = floats_at(scratch);
   WeightPanel panel{transit + 2 * lanes * chunk, nullptr, round_up(block.cols(), tile_cols), 0};
   panel.units = panel.dwords + max_tile_block * chunk;
-  float* sums = panel.units + max_tile_block;  // [group][row of w][row of x]
+  float* sums = panel.units + max_tile_block + max_lanes;  // [group][row of w][row of x]
   const int64_t width = round_up(panel.rows, lanes);
   std::memset(sums, 0, static_cast<std::size_t>(width * round_up(block.rows(), lanes)) * sizeof(float));
-  for (int64_t c = block.cols(); c < panel.rows; ++c) {
-    std::memset(panel.dwords + c * Math::depth, 0, Math::depth * sizeof(float));
-    panel.units[c] = 0;
-  }
 
   for (int64_t k = 0; k < w.cols; k += chunk) {
-    const int64_t count = least(chunk, w.cols - k);
-    panel.depth = pad_to(count, Panel::step) * Math::depth / chunk;
-    Panel::decode(w, {block.col, block.col_end, k, k + count}, panel, transit);
+    panel.depth = pad_to(least(chunk, w.cols - k), Panel::step) * Math::depth / chunk;
+    decode_panel<Panel, Math>(w, block, k, panel, transit);
+    // Rows of w are far apart, so the hardware does not see what is coming: the next strip, or the next chunk.
+    if (panel.rows == tile_cols) {
+      prefetch_chunk(w, block.col_end, block.col_end + tile_cols, k);
+    } else {
+      prefetch_chunk(w, block.col, block.col_end, k + chunk);
+    }
     for (int64_t row = block.row; row < block.row_end; row += tile_rows) {
       const int64_t vectors = group_vectors(slab, row);
       const float* x = floats_at(slab.packed_row(row)) + k / chunk * packed_depth<Math> * vectors * lanes;
@@ -172,11 +201,22 @@ void multiply_tiles(const Slab& slab, const Block& block, uint8_t* scratch) {
   for (int64_t row = block.row; row < block.row_end; row += lanes) {
     const int64_t group = row - row % tile_rows;
     const int64_t height = group_vectors(slab, group) * lanes;
+    for (int64_t i = row + lanes; i < least(row + 2 * lanes, block.row_end); ++i) epilogue.prefetch_row(i);
     const float* from = sums + (group - block.row) * width + (row - group);
     for (int64_t c = 0; c < width; c += lanes)
       transpose_rows(from + c * height, height, lanes, transit + c, max_tile_block);
     for (int64_t i = 0; i < least(lanes, block.row_end - row); ++i)
       epilogue.write_row(row + i, transit + i * max_tile_block);
+  }
+}
+
+// While x stays in L2, a strip of w goes through all of K before the next: it is read in order, and decoded into L1.
+// Otherwise a wide panel makes each pass over x count.
+template <class Panel, class Math>
+void multiply_tiles(const Slab& slab, const Block& block, uint8_t* scratch) {
+  const int64_t width = slab.fits_in_cache() && slab.p.w.has_contiguous_rows() ? tile_cols : max_tile_block;
+  for (int64_t col = block.col; col < block.col_end; col += width) {
+    multiply_panel<Panel, Math>(slab, {block.row, block.row_end, col, least(col + width, block.col_end)}, scratch);
   }
 }
 
@@ -186,6 +226,7 @@ constexpr MatmulKernel tile_kernel(const char* name) {
           tile_rows,
           tile_cols,
           max_tile_block,
+          4 * max_tile_block,
           4 * packed_depth<Math>,
           pack_group<Panel, Math>,
           multiply_tiles<Panel, Math>};

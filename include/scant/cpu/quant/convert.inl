@@ -4,7 +4,7 @@
 inline constexpr int64_t float_step = 4 * lanes;
 
 template <class Format>
-SCANT_DETAIL_NOINLINE void widen_as(const Matrix& m, Piece piece, const float* scales, float* out) {
+SCANT_DETAIL_NOINLINE void widen_as(const Matrix& m, const Piece& piece, const float* scales, float* out) {
   uint8_t staging[chunk * Format::bits / 8];
   const uint8_t* from = fetch(m, piece, float_step, staging);
   const Nibbles order = m.layout.nibbles;
@@ -27,7 +27,7 @@ SCANT_DETAIL_NOINLINE void widen_as(const Matrix& m, Piece piece, const float* s
 enum class Fold { none, blocks, all };
 
 // For a piece of at most a chunk.
-inline void widen(const Matrix& m, Piece piece, Fold fold, float* out) {
+inline void widen(const Matrix& m, const Piece& piece, Fold fold, float* out) {
   float storage[chunk / 16];
   const float* scales = nullptr;
   if (fold != Fold::none && (block_length(m.layout.scaling) != 0 || (fold == Fold::all && !m.is_dense()))) {
@@ -50,7 +50,7 @@ inline void widen(const Matrix& m, Piece piece, Fold fold, float* out) {
 }
 
 template <class Format>
-SCANT_DETAIL_NOINLINE void write_wide_as(const float* values, const MutMatrix& m, Piece piece) {
+SCANT_DETAIL_NOINLINE void write_wide_as(const float* values, const MutMatrix& m, const Piece& piece) {
   uint8_t staging[chunk * Format::bits / 8];
   uint8_t* to = destination(m, piece, lanes, staging);
   for (int64_t k = 0; k < piece.count; k += lanes) Format::encode(to + k * (Format::bits / 8), load<F>(values + k));
@@ -58,7 +58,7 @@ SCANT_DETAIL_NOINLINE void write_wide_as(const float* values, const MutMatrix& m
 }
 
 // To f32, f16 or bf16, for a piece of at most a chunk.
-inline void write_wide(const float* values, const MutMatrix& m, Piece piece) {
+inline void write_wide(const float* values, const MutMatrix& m, const Piece& piece) {
   switch (m.layout.format) {
     case DType::f32: return write_wide_as<F32Format>(values, m, piece);
     case DType::f16: return write_wide_as<F16Format>(values, m, piece);
@@ -67,7 +67,7 @@ inline void write_wide(const float* values, const MutMatrix& m, Piece piece) {
 }
 
 // The bits of the largest magnitude in a piece, of any length, of an f32, f16 or bf16 matrix.
-inline uint32_t wide_amax(const Matrix& m, Piece piece) {
+inline uint32_t wide_amax(const Matrix& m, const Piece& piece) {
   const bool words = m.layout.format != DType::f32;
   I largest[2] = {};
   uint8_t staging[4 * chunk];
@@ -76,6 +76,7 @@ inline uint32_t wide_amax(const Matrix& m, Piece piece) {
     const int64_t count = left > chunk && m.has_contiguous_rows() ? left & -chunk : least(left, chunk);
     const uint8_t* from = fetch(m, {piece.row, piece.k + done, count}, float_step, staging);
     for (int64_t i = 0; i < count * (words ? 2 : 4); i += 2 * vector_bytes) {
+      prefetch(from, i + 2048);
       SCANT_DETAIL_UNROLL
       for (int64_t j = 0; j < 2; ++j) {
         const I bits = load<I>(from + i + j * vector_bytes);

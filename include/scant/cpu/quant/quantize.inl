@@ -30,43 +30,48 @@ inline float whole_scale(const Executor& executor, const QuantizeProblem& p, flo
 }
 
 // Writes the codes of a block whose f32 scales are already in place.
-inline void encode_block(const QuantizeProblem& p, const Block& block) {
+inline void encode_block(const QuantizeProblem& p, const Block& block, int64_t ahead) {
   const Matrix y = as_input(p.y);
-  alignas(cache_line) float values[chunk];
-  float factors[chunk / 128] = {};
-  uint32_t keep[chunk / 128] = {};
-  const Divisors by{factors, keep, block_shift(y.layout.scaling)};
+  float factors[code_run / 128] = {};
+  const Divisors by{factors, block_shift(y.layout.scaling)};
   for (int64_t r = block.row; r < block.row_end; ++r) {
-    for (int64_t k = block.col; k < block.col_end; k += chunk) {
-      const Piece piece{r, k, least(chunk, block.col_end - k)};
-      const int64_t count = load_scales(y, piece, factors);
-      for (int64_t j = 0; j < count; ++j) keep[j] = is_nan(factors[j]) ? 0 : ~0U;
-      widen(p.x, piece, Fold::none, values);
-      (p.given_scale != nullptr ? write_codes<true> : write_codes<false>)(values, by, true, p.y, piece);
+    for (int64_t k = block.col; k < block.col_end; k += code_run) {
+      const Piece piece{r, k, least(code_run, block.col_end - k)};
+      load_scales(y, piece, factors);
+      (p.given_scale != nullptr ? write_codes<true> : write_codes<false>)(FloatRun(p.x, piece, Fold::none), by, p.y,
+                                                                          piece, {ahead});
     }
   }
 }
 
-// For row, 1x128 and 128x128 scaling. A band is encoded while it is still in cache.
+inline void quantize_with_one_scale(const QuantizeProblem& p, const Block& block) {
+  encode_block(p, block, 2 * code_run * p.x.col_step);
+}
+
+// For row, 1x128 and 128x128 scaling. A part is encoded while it is still in cache, and the next one is on its way.
 inline void quantize_with_f32_scales(const QuantizeProblem& p, const Block& block) {
   const Scaling scaling = p.y.layout.scaling;
-  const int64_t height = scaling == Scaling::block_128x128 ? 128 : 1;
-  const int64_t width = scaling == Scaling::row ? p.x.cols : 128;
+  const bool square = scaling == Scaling::block_128x128;
+  const int64_t height = square ? 128 : 1;
+  const int64_t width = square ? 512 : block.cols();
+  const int64_t length = scaling == Scaling::row ? width : 128;
   const float range = largest_value(p.y.layout.format);
   for (int64_t r = block.row; r < block.row_end; r += height) {
-    const int64_t row_end = least(r + height, block.row_end);
-    for (int64_t k = block.col; k < block.col_end; k += width) {
-      const uint32_t amax = block_amax(p.x, {r, row_end, k, least(k + width, block.col_end)});
-      write(p.y.scale_at(r, k >> block_shift(scaling)), f32_scale(amax, range));
+    for (int64_t col = block.col; col < block.col_end; col += width) {
+      const Block part{r, least(r + height, block.row_end), col, least(col + width, block.col_end)};
+      for (int64_t k = col; k < part.col_end; k += length) {
+        const uint32_t amax = block_amax(p.x, {r, part.row_end, k, least(k + length, part.col_end)});
+        write(p.y.scale_at(r, k >> block_shift(scaling)), f32_scale(amax, range));
+      }
+      encode_block(p, part, square ? width * p.x.col_step : p.x.row_step);
     }
-    encode_block(p, {r, row_end, block.col, block.col_end});
   }
 }
 
 // The amax of `lanes` consecutive blocks, one in each lane.
 template <int64_t BlockLength>
 SCANT_DETAIL_INLINE I amax_of_blocks(const float* values) {
-  F partial[lanes];
+  I partial[lanes];
   SCANT_DETAIL_UNROLL
   for (int64_t j = 0; j < lanes; ++j) {
     I largest = magnitudes(load<F>(values + j * BlockLength));
@@ -74,22 +79,15 @@ SCANT_DETAIL_INLINE I amax_of_blocks(const float* values) {
     for (int64_t i = lanes; i < BlockLength; i += lanes) {
       largest = larger(largest, magnitudes(load<F>(values + j * BlockLength + i)));
     }
-    partial[j] = as<F>(largest);
+    partial[j] = largest;
   }
-  transpose(partial);
-  I amax = as<I>(partial[0]);
-  SCANT_DETAIL_UNROLL
-  for (int64_t j = 1; j < lanes; ++j) amax = larger(amax, as<I>(partial[j]));
-  return amax;
+  return largest_of_each(partial);
 }
 
-// Scales are worked out for this many values at a time, so that their long chain of divisions runs several deep.
-inline constexpr int64_t scale_run = 4 * chunk;
-
 struct RunScales {
-  uint8_t codes[scale_run / 16];
-  float factors[scale_run / 16];
-  uint32_t keep[scale_run / 16];
+  uint8_t codes[code_run / 16];
+  float factors[code_run / 16];
+  bool has_dead_blocks = false;
 };
 
 // The vector form of e4m3_scale() and e8m0_scale().
@@ -97,34 +95,35 @@ template <int64_t BlockLength>
 SCANT_DETAIL_INLINE void choose_scales(const float* values, int64_t blocks, float global, int32_t offset,
                                        RunScales& out) {
   const uint32_t bad_global = is_nan(global) ? ~0U : 0;
-  I codes[scale_run / 16 / lanes] = {};
-  for (int64_t j = 0; j < blocks; j += lanes) {
-    const I amax = amax_of_blocks<BlockLength>(values + j * BlockLength);
+  // Three short loops keep more divisions in flight than one long one.
+  I codes[code_run / 16 / lanes];
+  const int64_t vectors = ceil_div(blocks, lanes);
+  for (int64_t j = 0; j < vectors; ++j) codes[j] = amax_of_blocks<BlockLength>(values + j * lanes * BlockLength);
+  I dead{};
+  for (int64_t j = 0; j < vectors; ++j) {
+    const I amax = codes[j];
     const I bad = signed_above(amax, f32_infinity - 1) | bad_global;
+    F factors{};
     if constexpr (BlockLength == 16) {
       const I ideal = as<I>(divide(divide(as<F>(amax), floats(6.0F)), floats(global)));
-      codes[j / lanes] =
-          round_magnitudes<DType::e4m3>(smaller(ideal, dwords(largest_bits<DType::e4m3>))) | (bad & 0x7FU);
+      const Rounded scales = round_magnitudes<DType::e4m3>(smaller(ideal, dwords(largest_bits<DType::e4m3>)));
+      codes[j] = scales.codes | (bad & 0x7FU);
+      factors = as<F>(as<I>(scales.values * global) | bad);
     } else {
       const SignedI raised = larger(as<SignedI>(amax + static_cast<uint32_t>(offset)), SignedI{});
-      codes[j / lanes] = as<I>(raised) >> 23U | (bad & 0xFFU);
+      codes[j] = as<I>(raised) >> 23U | (bad & 0xFFU);
+      factors = decode_e8m0(codes[j]);
     }
+    store(out.factors + j * lanes, factors);
+    dead = larger(dead, magnitudes(factors) - 1U);  // 0 wraps around, to above NaN
   }
-  for (int64_t j = 0; j < blocks; j += 4 * lanes) {
-    // pack_bytes() saturates signed values, so codes above 127 pass through it with their top bit flipped.
-    const I* four = codes + j / lanes;
-    store(out.codes + j, pack_bytes({four[0] - 128U, four[1] - 128U, four[2] - 128U, four[3] - 128U}) ^ 0x80);
-  }
-  using Format = std::conditional_t<BlockLength == 16, E4m3Format, E8m0Format>;
-  for (int64_t j = 0; j < blocks; j += 2 * lanes) {
-    const Pair scales = Format::decode(out.codes + j, Nibbles::low_first);
+  out.has_dead_blocks = largest_of(dead) >= f32_infinity;
+  for (int64_t j = 0; j < vectors; j += 4) {
+    // pack_bytes() saturates signed values, so codes pass through it with their top bit flipped.
+    I four[4];
     SCANT_DETAIL_UNROLL
-    for (int64_t half = 0; half < 2; ++half) {
-      const F factors = (half == 0 ? scales.low : scales.high) * global;
-      store(out.factors + j + half * lanes, factors);
-      store(out.keep + j + half * lanes,
-            ~(equal(magnitudes(factors), 0) | signed_above(magnitudes(factors), f32_infinity)));
-    }
+    for (int64_t i = 0; i < 4; ++i) four[i] = codes[least(j + i, vectors - 1)] - 128U;
+    store(out.codes + j * lanes, in_order(pack_bytes(four)) ^ 0x80);
   }
 }
 
@@ -140,23 +139,18 @@ template <int64_t BlockLength>
 void quantize_with_byte_scales(const QuantizeProblem& p, const Block& block) {
   const float global = p.y.global();
   const int32_t offset = e8m0_offset(p.y.layout.format, p.rounding);
-  alignas(cache_line) float values[scale_run];
-  alignas(cache_line) RunScales scales;
+  RunScales scales;
   for (int64_t r = block.row; r < block.row_end; ++r) {
-    for (int64_t k = block.col; k < block.col_end; k += scale_run) {
-      const int64_t count = least(scale_run, block.col_end - k);
-      const int64_t blocks = ceil_div(count, BlockLength);
-      for (int64_t i = 0; i < count; i += chunk)
-        widen(p.x, {r, k + i, least(chunk, count - i)}, Fold::none, values + i);
-      for (int64_t i = pad_to(count, float_step); i < pad_to(count, lanes * BlockLength); i += lanes)
-        store(values + i, F{});
-      choose_scales<BlockLength>(values, blocks, global, offset, scales);
+    for (int64_t k = block.col; k < block.col_end; k += code_run) {
+      const Piece piece{r, k, least(code_run, block.col_end - k)};
+      const int64_t blocks = ceil_div(piece.count, BlockLength);
+      FloatRun run(p.x, piece, Fold::none);
+      for (int64_t i = pad_to(piece.count, float_step); i < pad_to(piece.count, lanes * BlockLength); i += lanes)
+        store(run.values + i, F{});
+      choose_scales<BlockLength>(run.values, blocks, global, offset, scales);
       write_byte_scales(scales.codes, blocks, p.y, r, k / BlockLength);
-      for (int64_t i = 0; i < count; i += chunk) {
-        const Divisors by{scales.factors + i / BlockLength, scales.keep + i / BlockLength,
-                          block_shift(p.y.layout.scaling)};
-        write_codes<false>(values + i, by, true, p.y, {r, k + i, least(chunk, count - i)});
-      }
+      write_codes<false>(run, {scales.factors, block_shift(p.y.layout.scaling)}, p.y, piece,
+                         {2 * code_run * run.source_size, scales.has_dead_blocks});
     }
   }
 }
@@ -169,10 +163,10 @@ inline void quantize(const Executor& executor, const QuantizeProblem& p) {
   switch (layout.scaling) {
     case Scaling::tensor:
       write(p.y.scale, whole_scale(executor, p, largest_value(layout.format)));
-      return for_each_block(executor, p.x, encode_block, p);
+      return for_each_block(executor, p.x, quantize_with_one_scale, p);
     case Scaling::row: return for_each_block(executor, rows, cols, height, cols, quantize_with_f32_scales, p);
     case Scaling::block_1x128: return for_each_block(executor, p.x, quantize_with_f32_scales, p);
-    case Scaling::block_128x128: return for_each_block(executor, rows, cols, 128, 1024, quantize_with_f32_scales, p);
+    case Scaling::block_128x128: return for_each_block(executor, rows, cols, 128, 4096, quantize_with_f32_scales, p);
     case Scaling::block_1x16: write(p.y.global_scale, whole_scale(executor, p, nvfp4_range)); break;
     default: break;
   }

@@ -32,24 +32,10 @@ SCANT_DETAIL_INLINE uint32_t largest_of(I v) {
   return static_cast<uint32_t>(_mm_cvtsi128_si32(_mm_max_epu32(half, _mm_shuffle_epi32(half, 0xB1))));
 }
 
-SCANT_DETAIL_INLINE void transpose(F (&rows)[lanes]) {
-  F quads[lanes];
-  SCANT_DETAIL_UNROLL
-  for (int i = 0; i < lanes; i += 4) {
-    const F low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
-    const F high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
-    const F low23 = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
-    const F high23 = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
-    quads[i] = _mm256_shuffle_ps(low01, low23, 0x44);
-    quads[i + 1] = _mm256_shuffle_ps(low01, low23, 0xEE);
-    quads[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
-    quads[i + 3] = _mm256_shuffle_ps(high01, high23, 0xEE);
-  }
-  SCANT_DETAIL_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
-    rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
-  }
+SCANT_DETAIL_INLINE void transpose_quads(I (&rows)[2]) {
+  const __m256i first = raw(rows[0]);
+  rows[0] = as<I>(_mm256_permute2x128_si256(first, raw(rows[1]), 0x20));
+  rows[1] = as<I>(_mm256_permute2x128_si256(first, raw(rows[1]), 0x31));
 }
 
 SCANT_DETAIL_INLINE I load_bytes_as_dwords(const uint8_t* from) {
@@ -75,12 +61,27 @@ SCANT_DETAIL_INLINE void store_words_as_bytes(uint8_t* to, W v) {
   store_half(to, _mm_packus_epi16(low_half(raw(v)), high_half(raw(v))));
 }
 
-SCANT_DETAIL_INLINE B pack_bytes(const I (&parts)[4]) {
-  const __m256i mixed = _mm256_packs_epi16(_mm256_packs_epi32(raw(parts[0]), raw(parts[1])),
-                                           _mm256_packs_epi32(raw(parts[2]), raw(parts[3])));
-  return as<B>(_mm256_permutevar8x32_epi32(mixed, raw(I{0, 4, 1, 5, 2, 6, 3, 7})));
+SCANT_DETAIL_INLINE Pair split_even_odd(Pair values) {
+  return {as<F>(_mm256_permute4x64_epi64(raw(_mm256_shuffle_ps(values.low, values.high, 0x88)), 0xD8)),
+          as<F>(_mm256_permute4x64_epi64(raw(_mm256_shuffle_ps(values.low, values.high, 0xDD)), 0xD8))};
 }
 
+template <class V>
+SCANT_DETAIL_INLINE V settled(V v) {
+  __asm__ volatile("" : "+x"(v));
+  return v;
+}
+
+SCANT_DETAIL_INLINE B pack_bytes(const I (&parts)[4]) {
+  return as<B>(_mm256_packs_epi16(_mm256_packs_epi32(raw(parts[0]), raw(parts[1])),
+                                  _mm256_packs_epi32(raw(parts[2]), raw(parts[3]))));
+}
+
+SCANT_DETAIL_INLINE B in_order(B packed) {
+  return as<B>(_mm256_permutevar8x32_epi32(raw(packed), raw(I{0, 4, 1, 5, 2, 6, 3, 7})));
+}
+
+SCANT_DETAIL_INLINE I join_words(I low, I high) { return as<I>(_mm256_blend_epi16(raw(low), raw(high << 16U), 0xAA)); }
 SCANT_DETAIL_INLINE B look_up(B table, B index) { return as<B>(_mm256_shuffle_epi8(raw(table), raw(index))); }
 
 template <int Parity>
@@ -99,16 +100,10 @@ SCANT_DETAIL_INLINE B load_quads(const uint8_t* from, [[maybe_unused]] int64_t s
 }
 
 SCANT_DETAIL_INLINE W multiply_high(W a, W b) { return as<W>(_mm256_mulhrs_epi16(raw(a), raw(b))); }
+SCANT_DETAIL_INLINE I multiply_word_pairs(W a, W b) { return as<I>(_mm256_madd_epi16(raw(a), raw(b))); }
 SCANT_DETAIL_INLINE W multiply_byte_pairs(B a, B b) { return as<W>(_mm256_maddubs_epi16(raw(a), raw(b))); }
 
-// The addition is in assembly, or g++ would regroup a tile's sums and spill them.
-template <bool Fused>
-SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) {
-  static_assert(!Fused);
-  __asm__("vpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum) : "x"(_mm256_madd_epi16(raw(a), raw(b))));
-  return sum;
-}
-
 // Declared only: kernels that need these are never chosen for this ISA.
+I dot_words(I sum, W a, W b);
 I dot_bytes(I sum, B a, B b);
 F dot_bf16(F sum, I a, I b);

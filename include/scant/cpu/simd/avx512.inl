@@ -22,30 +22,15 @@ SCANT_DETAIL_INLINE F divide(F a, F b) {
 SCANT_DETAIL_INLINE float sum_of(F v) { return _mm512_reduce_add_ps(v); }
 SCANT_DETAIL_INLINE uint32_t largest_of(I v) { return _mm512_reduce_max_epu32(raw(v)); }
 
-SCANT_DETAIL_INLINE void transpose(F (&rows)[lanes]) {
-  F quads[lanes];
-  SCANT_DETAIL_UNROLL
-  for (int i = 0; i < lanes; i += 4) {
-    const F low01 = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
-    const F high01 = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
-    const F low23 = _mm512_unpacklo_ps(rows[i + 2], rows[i + 3]);
-    const F high23 = _mm512_unpackhi_ps(rows[i + 2], rows[i + 3]);
-    quads[i] = _mm512_shuffle_ps(low01, low23, 0x44);
-    quads[i + 1] = _mm512_shuffle_ps(low01, low23, 0xEE);
-    quads[i + 2] = _mm512_shuffle_ps(high01, high23, 0x44);
-    quads[i + 3] = _mm512_shuffle_ps(high01, high23, 0xEE);
-  }
-  SCANT_DETAIL_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const F even01 = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0x88);
-    const F odd01 = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0xDD);
-    const F even23 = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0x88);
-    const F odd23 = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0xDD);
-    rows[i] = _mm512_shuffle_f32x4(even01, even23, 0x88);
-    rows[i + 4] = _mm512_shuffle_f32x4(odd01, odd23, 0x88);
-    rows[i + 8] = _mm512_shuffle_f32x4(even01, even23, 0xDD);
-    rows[i + 12] = _mm512_shuffle_f32x4(odd01, odd23, 0xDD);
-  }
+SCANT_DETAIL_INLINE void transpose_quads(I (&rows)[4]) {
+  const __m512i even01 = _mm512_shuffle_i32x4(raw(rows[0]), raw(rows[1]), 0x88);
+  const __m512i odd01 = _mm512_shuffle_i32x4(raw(rows[0]), raw(rows[1]), 0xDD);
+  const __m512i even23 = _mm512_shuffle_i32x4(raw(rows[2]), raw(rows[3]), 0x88);
+  const __m512i odd23 = _mm512_shuffle_i32x4(raw(rows[2]), raw(rows[3]), 0xDD);
+  rows[0] = as<I>(_mm512_shuffle_i32x4(even01, even23, 0x88));
+  rows[1] = as<I>(_mm512_shuffle_i32x4(odd01, odd23, 0x88));
+  rows[2] = as<I>(_mm512_shuffle_i32x4(even01, even23, 0xDD));
+  rows[3] = as<I>(_mm512_shuffle_i32x4(odd01, odd23, 0xDD));
 }
 
 SCANT_DETAIL_INLINE I load_bytes_as_dwords(const uint8_t* from) {
@@ -70,12 +55,30 @@ SCANT_DETAIL_INLINE void store_f16(uint8_t* to, F v) {
 SCANT_DETAIL_INLINE void store_dwords_as_words(uint8_t* to, I v) { store_half(to, _mm512_cvtepi32_epi16(raw(v))); }
 SCANT_DETAIL_INLINE void store_words_as_bytes(uint8_t* to, W v) { store_half(to, _mm512_cvtepi16_epi8(raw(v))); }
 
-SCANT_DETAIL_INLINE B pack_bytes(const I (&parts)[4]) {
-  const __m512i mixed = _mm512_packs_epi16(_mm512_packs_epi32(raw(parts[0]), raw(parts[1])),
-                                           _mm512_packs_epi32(raw(parts[2]), raw(parts[3])));
-  return as<B>(_mm512_permutexvar_epi32(raw(I{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}), mixed));
+SCANT_DETAIL_INLINE Pair split_even_odd(Pair values) {
+  const I even{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+  return {_mm512_permutex2var_ps(values.low, raw(even), values.high),
+          _mm512_permutex2var_ps(values.low, raw(even + 1U), values.high)};
 }
 
+template <class V>
+SCANT_DETAIL_INLINE V settled(V v) {
+  __asm__ volatile("" : "+v"(v));
+  return v;
+}
+
+SCANT_DETAIL_INLINE B pack_bytes(const I (&parts)[4]) {
+  return as<B>(_mm512_packs_epi16(_mm512_packs_epi32(raw(parts[0]), raw(parts[1])),
+                                  _mm512_packs_epi32(raw(parts[2]), raw(parts[3]))));
+}
+
+SCANT_DETAIL_INLINE B in_order(B packed) {
+  return as<B>(_mm512_permutexvar_epi32(raw(I{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}), raw(packed)));
+}
+
+SCANT_DETAIL_INLINE I join_words(I low, I high) {
+  return as<I>(_mm512_mask_blend_epi16(0xAAAAAAAA, raw(low), raw(high << 16U)));
+}
 SCANT_DETAIL_INLINE B look_up(B table, B index) { return as<B>(_mm512_shuffle_epi8(raw(table), raw(index))); }
 
 template <int Parity>
@@ -94,15 +97,11 @@ SCANT_DETAIL_INLINE B load_quads(const uint8_t* from, int64_t step) {
 }
 
 SCANT_DETAIL_INLINE W multiply_high(W a, W b) { return as<W>(_mm512_mulhrs_epi16(raw(a), raw(b))); }
+SCANT_DETAIL_INLINE I multiply_word_pairs(W a, W b) { return as<I>(_mm512_madd_epi16(raw(a), raw(b))); }
 SCANT_DETAIL_INLINE W multiply_byte_pairs(B a, B b) { return as<W>(_mm512_maddubs_epi16(raw(a), raw(b))); }
 
-template <bool Fused>
 SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) {
-  if constexpr (Fused) {
-    __asm__("vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
-  } else {
-    __asm__("vpaddd {%1, %0, %0|%0, %0, %1}" : "+v"(sum) : "v"(_mm512_madd_epi16(raw(a), raw(b))));
-  }
+  __asm__("vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
 

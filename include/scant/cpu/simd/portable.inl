@@ -21,11 +21,20 @@ SCANT_DETAIL_INLINE uint32_t largest_of(I v) {
   return largest;
 }
 
-SCANT_DETAIL_INLINE void transpose(F (&rows)[lanes]) {
-  for (int i = 0; i < lanes; ++i) {
-    for (int j = 0; j < i; ++j) {
-      const float upper = rows[j][i];
-      rows[j][i] = rows[i][j];
+// In each 16 bytes: dwords Parity and Parity + 2 of a, then of b.
+template <int Parity>
+SCANT_DETAIL_INLINE I alternate_dwords(I a, I b) {
+  I v{};
+  for (int i = 0; i < lanes; ++i) v[i] = (i % 4 < 2 ? a : b)[(i & ~3) + 2 * (i & 1) + Parity];
+  return v;
+}
+
+// Transposes a square whose entries are 16 bytes each.
+SCANT_DETAIL_INLINE void transpose_quads(I (&rows)[lanes / 4]) {
+  for (int i = 0; i < lanes / 4; ++i) {
+    for (int j = 0; j < 4 * i; ++j) {
+      const uint32_t upper = rows[j / 4][4 * i + j % 4];
+      rows[j / 4][4 * i + j % 4] = rows[i][j];
       rows[i][j] = upper;
     }
   }
@@ -78,7 +87,24 @@ SCANT_DETAIL_INLINE void store_words_as_bytes(uint8_t* to, W v) {
   for (int i = 0; i < 2 * lanes; ++i) to[i] = static_cast<uint8_t>(v[i]);
 }
 
-// Signed dwords to signed bytes, in order and with saturation.
+// The values at even places, and those at odd places.
+SCANT_DETAIL_INLINE Pair split_even_odd(Pair values) {
+  Pair parts{};
+  for (int i = 0; i < 2 * lanes; ++i) {
+    (i % 2 == 0 ? parts.low : parts.high)[i / 2] = (i < lanes ? values.low : values.high)[i % lanes];
+  }
+  return parts;
+}
+
+// Makes the compiler finish a value here. Kernels use it to order their work in stages; it changes no result.
+template <class V>
+SCANT_DETAIL_INLINE V settled(V v) {
+  return v;
+}
+
+// Signed dwords to signed bytes, with saturation. An ISA may shuffle them, and in_order() undoes that.
+SCANT_DETAIL_INLINE B in_order(B packed) { return packed; }
+
 SCANT_DETAIL_INLINE B pack_bytes(const I (&parts)[4]) {
   B v{};
   for (int i = 0; i < 4 * lanes; ++i) {
@@ -87,20 +113,22 @@ SCANT_DETAIL_INLINE B pack_bytes(const I (&parts)[4]) {
   return v;
 }
 
+// Unsigned bytes times signed bytes, summed in pairs. No kernel lets this saturate.
+SCANT_DETAIL_INLINE W multiply_byte_pairs(B a, B b) {
+  W v{};
+  for (int i = 0; i < vector_bytes; ++i) v[i / 2] = static_cast<uint16_t>(v[i / 2] + a[i] * static_cast<int8_t>(b[i]));
+  return v;
+}
+
 // The rest serves the 16-bit kernels, which the scalar ISA does not run.
+
+// The low word of each lane of `low`, under that of `high`.
+SCANT_DETAIL_INLINE I join_words(I low, I high) { return (low & 0xFFFFU) | high << 16U; }
 
 // Looks each byte up in its own 16 bytes of the table. An index from 128 up gives 0.
 SCANT_DETAIL_INLINE B look_up(B table, B index) {
   B v{};
   for (int i = 0; i < vector_bytes; ++i) v[i] = index[i] < 128 ? table[(i & ~15) + (index[i] & 15)] : uint8_t{0};
-  return v;
-}
-
-// In each 16 bytes: dwords Parity and Parity + 2 of a, then of b.
-template <int Parity>
-SCANT_DETAIL_INLINE I alternate_dwords(I a, I b) {
-  I v{};
-  for (int i = 0; i < lanes; ++i) v[i] = (i % 4 < 2 ? a : b)[(i & ~3) + 2 * (i & 1) + Parity];
   return v;
 }
 
@@ -119,19 +147,15 @@ SCANT_DETAIL_INLINE W multiply_high(W a, W b) {
   return a;
 }
 
-// Unsigned bytes times signed bytes, summed in pairs. No kernel lets this saturate.
-SCANT_DETAIL_INLINE W multiply_byte_pairs(B a, B b) {
-  W v{};
-  for (int i = 0; i < vector_bytes; ++i) v[i / 2] = static_cast<uint16_t>(v[i / 2] + a[i] * static_cast<int8_t>(b[i]));
+// Signed words, multiplied and summed in pairs.
+SCANT_DETAIL_INLINE I multiply_word_pairs(W a, W b) {
+  I v{};
+  for (int i = 0; i < 2 * lanes; ++i) v[i / 2] += static_cast<uint32_t>(as<SignedW>(a)[i] * as<SignedW>(b)[i]);
   return v;
 }
 
-// sum plus the products of each lane's two signed words. `Fused` asks for VNNI.
-template <bool Fused>
-SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) {
-  for (int i = 0; i < 2 * lanes; ++i) sum[i / 2] += static_cast<uint32_t>(as<SignedW>(a)[i] * as<SignedW>(b)[i]);
-  return sum;
-}
+// VNNI: the same, added to a sum.
+SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) { return sum + multiply_word_pairs(a, b); }
 
 // VNNI: sum plus the products of each lane's four unsigned and signed bytes.
 SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {

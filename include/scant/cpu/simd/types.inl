@@ -46,6 +46,13 @@ SCANT_DETAIL_INLINE I signed_above(I a, uint32_t b) { return as<I>(as<SignedI>(a
 SCANT_DETAIL_INLINE I select(I mask, I yes, I no) { return (mask & yes) | (~mask & no); }
 SCANT_DETAIL_INLINE W signed_shift_right(W a, int bits) { return as<W>(as<SignedW>(a) >> bits); }
 
+// The first half of a, and the second of b.
+SCANT_DETAIL_INLINE F join_halves(F a, F b) {
+  I second{};
+  for (int i = lanes / 2; i < lanes; ++i) second[i] = ~0U;
+  return as<F>(select(second, as<I>(b), as<I>(a)));
+}
+
 template <class V>
 SCANT_DETAIL_INLINE V larger(V a, V b) {
   return a > b ? a : b;

@@ -1,0 +1,111 @@
+// The few-rows kernel for FP8 weights. It works in f32 and rounds nothing.
+//
+// Codes become f16, which are stored a step ahead of their use, so that no load waits for its store.
+
+// In the order of split(): of each 2 * lanes values, the even ones and then the odd ones.
+inline void pack_even_odd_row(const Slab& slab, int64_t row, uint8_t* scratch) {
+  pack_f32_row(slab, row, scratch);
+  float* x = floats_at(slab.packed_row(row));
+  for (int64_t k = 0; k < slab.x.cols; k += 2 * lanes) {
+    const Pair parts = split_even_odd({load<F>(x + k), load<F>(x + k + lanes)});
+    store(x + k, parts.low);
+    store(x + k + lanes, parts.high);
+  }
+}
+
+// BlockLength is 32, or 128 for f32 scales.
+template <class Format, int64_t BlockLength>
+struct Fp8Dot {
+  static constexpr int64_t packed_bytes_per_chunk = 4 * chunk;
+  static constexpr auto pack = pack_even_odd_row;
+  static constexpr float gain = Format::gain;
+  static constexpr int64_t step = 128;
+  static constexpr int64_t slots = step / vector_bytes;
+
+  // `seen` becomes 0xFF in a byte that met a NaN.
+  SCANT_DETAIL_INLINE static void decode(const uint8_t* codes, EvenOdd& slot, B& seen) {
+    const B bytes = load<B>(codes);
+    if constexpr (Format::hides_nan) seen = settled(larger(seen, bytes | 0x80));
+    Format::split(bytes, slot);
+  }
+
+  SCANT_DETAIL_INLINE static F scale(const uint8_t* quad, int64_t block) {
+    return floats(BlockLength == 32 ? float_of(scale_tables.e8m0[quad[block]]) : read<float>(quad));
+  }
+
+  // Adds part `part` of a step, `lanes` values, to the sums of its block, and a finished block to the totals.
+  template <int Rows, int Streams>
+  SCANT_DETAIL_INLINE static void add_part(int64_t part, const float* x, int64_t x_step,
+                                           const EvenOdd (&halves)[Streams], const Runs<Streams>& from, int64_t quad,
+                                           F (&sums)[Rows][Streams], F (&totals)[Rows][Streams]) {
+    F values[Rows];
+    SCANT_DETAIL_UNROLL
+    for (int r = 0; r < Rows; ++r) values[r] = load<F>(x + r * x_step + part * lanes);
+    SCANT_DETAIL_UNROLL
+    for (int s = 0; s < Streams; ++s) {
+      const F weights = half_of(part % 2 == 0 ? halves[s].even : halves[s].odd, part % 4 / 2);
+      SCANT_DETAIL_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        sums[r][s] =
+            part * lanes % BlockLength == 0 ? weights * values[r] : multiply_add(weights, values[r], sums[r][s]);
+        if ((part + 1) * lanes % BlockLength != 0) continue;
+        totals[r][s] = multiply_add(sums[r][s], scale(from.scales(s) + quad, part * lanes / BlockLength), totals[r][s]);
+      }
+    }
+  }
+
+  template <int Rows, int Streams>
+  SCANT_DETAIL_INLINE static void add_run(const float* x, int64_t x_step, const Runs<Streams>& from, int64_t count,
+                                          B& seen, F (&totals)[Rows][Streams]) {
+    EvenOdd ring[slots][Streams];
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < (slots - 1) * Streams; ++i) {
+      decode(from.codes(i % Streams) + i / Streams * vector_bytes, ring[i / Streams][i % Streams], seen);
+    }
+    for (int64_t k = 0, quad = 0; k < count; k += step, quad += from.quad_step()) {
+      const int64_t next = k + step < count ? k + step : k;  // the last step decodes itself again
+      F sums[Rows][Streams] = {};
+      if constexpr (BlockLength == 32) {
+        SCANT_DETAIL_UNROLL
+        for (int s = 0; s < Streams; ++s) prefetch(from.scales(s), quad + cache_line);
+      }
+
+      SCANT_DETAIL_UNROLL
+      for (int64_t slot = 0; slot < slots; ++slot) {
+        __asm__("" : "+m"(ring));  // keeps it in memory
+        SCANT_DETAIL_UNROLL
+        for (int64_t i = 0; i < 4; ++i) {
+          add_part(4 * slot + i, x + k, x_step, ring[slot], from, quad, sums, totals);
+          if (i >= Streams) continue;
+          const int64_t refill = (slot + slots - 1) % slots;  // the slot that was used last
+          const uint8_t* codes = from.codes(i) + (slot == 0 ? k : next) + refill * vector_bytes;
+          if (refill * vector_bytes % cache_line == 0) prefetch(codes, prefetch_distance);
+          decode(codes, ring[refill][i], seen);
+        }
+      }
+    }
+  }
+
+  template <int Rows, int Streams>
+  SCANT_DETAIL_NOINLINE static void accumulate(const Slab& slab, int64_t row, const int64_t* w_rows,
+                                               F (&out)[Rows][Streams]) {
+    const Matrix& w = slab.p.w;
+    F totals[Rows][Streams] = {};
+    B seen{};
+
+    for (int64_t k = 0, count = 0; k < w.cols; k += count) {
+      count = next_run(w.cols, k, step);
+      const Runs<Streams> from(w, w_rows, k, count, step);
+      add_run(floats_at(slab.packed_row(row)) + k, slab.packed_row_bytes / 4, from, count, seen, totals);
+    }
+    SCANT_DETAIL_UNROLL
+    for (int i = 0; i < Rows * Streams; ++i) out[i / Streams][i % Streams] = totals[i / Streams][i % Streams];
+    if (!Format::hides_nan || largest_byte(seen) != 0xFF) return;
+    for (int s = 0; s < Streams; ++s) {
+      const uint8_t* codes = w.at(w_rows[s], 0);
+      const auto size = static_cast<std::size_t>(w.cols);
+      if (std::memchr(codes, 0x7F, size) == nullptr && std::memchr(codes, 0xFF, size) == nullptr) continue;
+      for (int r = 0; r < Rows; ++r) out[r][s] = as<F>(dwords(f32_nan));
+    }
+  }
+};

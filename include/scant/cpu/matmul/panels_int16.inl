@@ -1,0 +1,189 @@
+// The Panels that round a quantized weight, and a dense x, to int16. Each decodes a whole strip of tile_cols rows in
+// two passes, first every row's amax and then its integers, so that no pass is one long chain of dependent steps.
+
+// No sum of int16 products can overflow: a weight is at most 2^13, and the magnitudes of a chunk of x add up to less
+// than 2^18. That leaves an average value of x about 10 bits and an outlier 15, and errors of about 3e-4.
+template <class Panel>
+void pack_int16(const float* columns, Nibbles order, float* out, int64_t height) {
+  I amax{};
+  F totals[4] = {};
+  for (int64_t k = 0; k < chunk; k += 4) {
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < 4; ++i) {
+      const I magnitude = magnitudes(load<F>(columns + (k + i) * lanes));
+      amax = larger(amax, magnitude);
+      totals[i] += as<F>(magnitude);
+    }
+  }
+  const F total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
+  const F unit = power_above(larger(as<I>(as<F>(amax) * (1.0F / 32767)), as<I>(total * (1.0F / 261000))));
+  const F factor = reciprocal_of_power(unit);
+  for (int64_t d = 0; d < chunk / 2; ++d) {
+    const float* low = columns + Panel::low_value(d, order) * lanes;
+    store(out + d * height,
+          join_words(to_int16(load<F>(low), factor), to_int16(load<F>(low + Panel::gap * lanes), factor)));
+  }
+  store(out + chunk / 2 * height, nan_unless_finite(unit * Panel::unit_gain, amax));
+}
+
+// A strip at the end of w repeats its last row.
+SCANT_DETAIL_INLINE Runs<tile_cols> strip_runs(const Matrix& w, const Block& block, int64_t step) {
+  int64_t rows[tile_cols];
+  SCANT_DETAIL_UNROLL
+  for (int64_t c = 0; c < tile_cols; ++c) rows[c] = least(block.row + c, block.row_end - 1);
+  return {w, rows, block.col, block.cols(), step};
+}
+
+// From bounds on the lanes of each row to its unit, the power of two at or below its amax, and that one's reciprocal.
+SCANT_DETAIL_INLINE void choose_units(const I (&bounds)[tile_cols], float* units, float* reciprocals) {
+  SCANT_DETAIL_UNROLL
+  for (int64_t first = 0; first < tile_cols; first += lanes) {
+    I square[lanes];
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < lanes; ++i) square[i] = first + i < tile_cols ? bounds[(first + i) % tile_cols] : I{};
+    const I amax = largest_of_each(square);
+    const F power = as<F>(larger(amax & f32_infinity, dwords(1U << 23U)));
+    store(reciprocals + first, divide(floats(1.0F), power));
+    store(units + first, nan_unless_finite(power, amax));  // may run into the next strip's, which come later
+  }
+}
+
+// Rounds the scaled weights of a chunk to 13 bits under their largest. e4m3 is exact down to 2^-9 of that.
+// BlockLength is 32, 128, or a chunk where the scale covers the row.
+template <class Format, int64_t BlockLength>
+struct Fp8Int16Panel {
+  static constexpr int64_t step = chunk;
+  static constexpr int64_t gap = 1;
+  static constexpr float unit_gain = 0x1p-12F * Format::gain;  // a weight is its integer times this times its unit
+  static constexpr auto pack = pack_int16<Fp8Int16Panel>;
+  static constexpr int64_t vectors = chunk / vector_bytes;
+
+  static constexpr int64_t low_value(int64_t d, Nibbles /*order*/) { return 2 * d; }
+
+  SCANT_DETAIL_INLINE static F scale(const uint8_t* quads, int64_t quad_step, int64_t k) {
+    const uint8_t* quad = quads + k / 128 * quad_step;
+    if constexpr (BlockLength == 32) return floats(float_of(scale_tables.e8m0[quad[k % 128 / 32]]));
+    return floats(BlockLength == 128 ? read<float>(quad) : 1.0F);
+  }
+
+  // The largest of each lane's four codes, divided by the gain. A subnormal code comes out a little high.
+  SCANT_DETAIL_INLINE static F largest_in_lanes(B unsigned_codes) {
+    const I top = largest_byte_in_lanes(unsigned_codes) >> 24U;
+    const I bits = (top << (23 - Format::format.mantissa_bits)) + ((127U - f16_format.bias()) << 23U);
+    return as<F>((bits & ~equal(top, 0)) | signed_above(top, Format::format.largest));
+  }
+
+  static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
+    constexpr int64_t together = most(BlockLength / vector_bytes, 1);
+    const Runs<tile_cols> runs = strip_runs(w, block, step);
+    const int64_t quad_step = runs.quad_step();
+    EvenOdd halves[tile_cols][vectors];
+    I bounds[tile_cols];
+    for (int64_t c = 0; c < tile_cols; ++c) {
+      const uint8_t* from = runs.codes(c);
+      const uint8_t* quads = runs.scales(c);
+      I bound{};
+      SCANT_DETAIL_UNROLL
+      for (int64_t first = 0; first < vectors; first += together) {
+        B largest{};
+        SCANT_DETAIL_UNROLL
+        for (int64_t v = first; v < first + together; ++v) {
+          const B codes = load<B>(from + v * vector_bytes);
+          largest = larger(largest, codes & 0x7F);
+          Format::split(codes, halves[c][v]);
+        }
+        F scales = scale(quads, quad_step, first * vector_bytes);
+        if constexpr (BlockLength < vector_bytes) {
+          scales = join_halves(scales, scale(quads, quad_step, first * vector_bytes + BlockLength));
+        }
+        bound = larger(bound, magnitudes(largest_in_lanes(largest) * scales));
+      }
+      bounds[c] = bound;
+    }
+    float reciprocals[max_lanes];
+    choose_units(bounds, panel.units, reciprocals);
+    float* strip = panel.dwords;
+    for (int64_t c = 0; c < tile_cols; ++c) {
+      float* out = strip + c * (chunk / 2);
+      const uint8_t* quads = runs.scales(c);
+      const F reciprocal = floats(reciprocals[c]);
+      F factor{};
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < 2 * vectors; ++i) {
+        // For a block of zeros this may overflow; the NaN that then results has low bits of 0.
+        if (i * 2 * lanes % BlockLength == 0) factor = scale(quads, quad_step, i * 2 * lanes) * reciprocal * 4096.0F;
+        const EvenOdd& both = halves[c][i / 2];
+        store(out + i * lanes,
+              join_words(to_int16(half_of(both.even, i % 2), factor), to_int16(half_of(both.odd, i % 2), factor)));
+      }
+    }
+  }
+};
+
+// Multiplies each code by its block's scale relative to the chunk's largest. That is exact for scales down to 2^-5 of
+// the largest in NVFP4, and 2^-9 in MXFP4. A step gives 8 vectors: one for each nibble of a word, in each half block.
+template <class Scales>
+struct Fp4Int16Panel {
+  static constexpr int64_t step = fp4_step;
+  static constexpr int64_t gap = 4;
+  // An e4m3 scale can be nearly twice its power of two.
+  static constexpr float top = Scales::block == 16 ? 256.0F : 512.0F;
+  static constexpr float unit_gain = 0.5F * Scales::gain / top;
+  static constexpr auto pack = pack_int16<Fp4Int16Panel>;
+
+  static constexpr int64_t low_value(int64_t d, Nibbles order) {
+    const int64_t vector = d / lanes;
+    return vector / 8 * step + 16 * block_in_lane(d % lanes) + vector / 4 % 2 * 8 +
+           ((vector % 4) ^ (order == Nibbles::high_first ? 1 : 0));
+  }
+
+  SCANT_DETAIL_INLINE static void expand(I codes, W multipliers, float* out) {
+    static constexpr ByteTable values = fp4_table(8, 0);  // as a high byte: 2^11 times the doubled value
+    SCANT_DETAIL_UNROLL
+    for (uint32_t nibble = 0; nibble < 2; ++nibble) {
+      const W both = as<W>(look_up(load<B>(values.bytes), as<B>(codes >> 4 * nibble & 0x0F0F0F0FU)));
+      store(out + nibble * lanes, multiply_high(both << 8U, multipliers));
+      store(out + (2 + nibble) * lanes, multiply_high(both & 0xFF00U, multipliers));
+    }
+  }
+
+  template <int64_t Steps>
+  SCANT_DETAIL_INLINE static void decode_steps(const Runs<tile_cols>& runs, float* strip, float* units) {
+    const int64_t quad_step = runs.quad_step();
+    I codes[tile_cols][Steps][2];
+    F scales[tile_cols][Steps];
+    I bounds[tile_cols];
+    for (int64_t c = 0; c < tile_cols; ++c) {
+      I bound{};
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < Steps; ++i) {
+        const Fp4Codes both = load_fp4_step(runs.codes(c) + i * (step / 2));
+        codes[c][i][0] = both.first;
+        codes[c][i][1] = both.second;
+        // Some quantizers give a block of zeros the scale 1, which must not cost its neighbours their precision.
+        const F used = as<F>(~equal((both.first | both.second) & 0x77777777U, 0) & bits_of(1.0F));
+        scales[c][i] = Scales::load_step(runs.scales(c) + i * Scales::quads * quad_step, quad_step) * used;
+        bound = larger(bound, magnitudes(scales[c][i]));
+      }
+      bounds[c] = bound;
+    }
+    float reciprocals[max_lanes];
+    choose_units(bounds, units, reciprocals);
+    for (int64_t c = 0; c < tile_cols; ++c) {
+      float* out = strip + c * (chunk / 2);
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < Steps; ++i) {
+        const I multiplier = to_int16(scales[c][i] * reciprocals[c], floats(16 * top));
+        const W multipliers = as<W>(join_words(multiplier, multiplier));
+        expand(codes[c][i][0], multipliers, out + 8 * i * lanes);
+        expand(codes[c][i][1], multipliers, out + (8 * i + 4) * lanes);
+      }
+    }
+  }
+
+  static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
+    const Runs<tile_cols> runs = strip_runs(w, block, step);
+    if (block.cols() > step) return decode_steps<chunk / step>(runs, panel.dwords, panel.units);
+    decode_steps<1>(runs, panel.dwords, panel.units);
+  }
+};
