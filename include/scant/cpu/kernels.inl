@@ -8,6 +8,8 @@
 #include "scant/cpu/formats/fp4.inl"
 #include "scant/cpu/quant/convert.inl"
 #include "scant/cpu/quant/encode.inl"
+#include "scant/cpu/quant/byte_scales.inl"
+#include "scant/cpu/quant/bf16_to_fp4.inl"
 #include "scant/cpu/quant/quantize.inl"
 #include "scant/cpu/matmul/edges.inl"
 #include "scant/cpu/matmul/few_rows.inl"

@@ -184,11 +184,11 @@ void multiply_panel(const Slab& slab, const Block& block, uint8_t* scratch) {
   for (int64_t k = 0; k < w.cols; k += chunk) {
     panel.depth = pad_to(least(chunk, w.cols - k), Panel::step) * Math::depth / chunk;
     decode_panel<Panel, Math>(w, block, k, panel, transit);
-    // Rows of w are far apart, so the hardware does not see what is coming: the next strip, or the next chunk.
-    if (panel.rows == tile_cols) {
-      prefetch_chunk(w, block.col_end, block.col_end + tile_cols, k);
-    } else {
+    // Rows of w are far apart, so the hardware does not see what is coming.
+    if (k + chunk < w.cols) {
       prefetch_chunk(w, block.col, block.col_end, k + chunk);
+    } else {
+      prefetch_chunk(w, block.col_end, block.col_end + panel.rows, 0);
     }
     for (int64_t row = block.row; row < block.row_end; row += tile_rows) {
       const int64_t vectors = group_vectors(slab, row);

@@ -86,6 +86,8 @@ SCANT_DETAIL_INLINE I alternate_dwords(I a, I b) {
   return as<I>(_mm512_shuffle_ps(as<F>(a), as<F>(b), Parity == 0 ? 0x88 : 0xDD));
 }
 
+SCANT_DETAIL_INLINE B repeat_16_bytes(const void* from) { return as<B>(_mm512_broadcast_i32x4(load<__m128i>(from))); }
+
 template <int Count>
 SCANT_DETAIL_INLINE B load_quads(const uint8_t* from, int64_t step) {
   __m512i quads = raw(dwords(read<uint32_t>(from)));

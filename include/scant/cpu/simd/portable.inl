@@ -120,7 +120,7 @@ SCANT_DETAIL_INLINE W multiply_byte_pairs(B a, B b) {
   return v;
 }
 
-// The rest serves the 16-bit kernels, which the scalar ISA does not run.
+// The rest serves the kernels on 16-bit lanes, which the scalar ISA does not run.
 
 // The low word of each lane of `low`, under that of `high`.
 SCANT_DETAIL_INLINE I join_words(I low, I high) { return (low & 0xFFFFU) | high << 16U; }
@@ -129,6 +129,12 @@ SCANT_DETAIL_INLINE I join_words(I low, I high) { return (low & 0xFFFFU) | high 
 SCANT_DETAIL_INLINE B look_up(B table, B index) {
   B v{};
   for (int i = 0; i < vector_bytes; ++i) v[i] = index[i] < 128 ? table[(i & ~15) + (index[i] & 15)] : uint8_t{0};
+  return v;
+}
+
+SCANT_DETAIL_INLINE B repeat_16_bytes(const void* from) {
+  B v{};
+  for (int i = 0; i < vector_bytes; ++i) v[i] = static_cast<const uint8_t*>(from)[i % 16];
   return v;
 }
 

@@ -1,22 +1,24 @@
 // What every ISA builds the same way from its shuffles.
 
 // Halves the dwords that each 16 bytes of a, and then of b, have by keeping the larger of each two neighbours.
-SCANT_DETAIL_INLINE I larger_neighbours(I a, I b) {
-  return larger(alternate_dwords<0>(a, b), alternate_dwords<1>(a, b));
+template <class V>
+SCANT_DETAIL_INLINE V larger_neighbours(V a, V b) {
+  return larger(as<V>(alternate_dwords<0>(as<I>(a), as<I>(b))), as<V>(alternate_dwords<1>(as<I>(a), as<I>(b))));
 }
 
-// Lane i is the largest of rows[i].
-SCANT_DETAIL_INLINE I largest_of_each(const I (&rows)[lanes]) {
+// Lane i is the largest of rows[i]. With words, it holds the largest low word and the largest high word.
+template <class V>
+SCANT_DETAIL_INLINE V largest_of_each(const V (&rows)[lanes]) {
   I quads[lanes / 4];
   SCANT_DETAIL_UNROLL
   for (int64_t i = 0; i < lanes / 4; ++i) {
-    quads[i] = larger_neighbours(larger_neighbours(rows[4 * i], rows[4 * i + 1]),
-                                 larger_neighbours(rows[4 * i + 2], rows[4 * i + 3]));
+    quads[i] = as<I>(larger_neighbours(larger_neighbours(rows[4 * i], rows[4 * i + 1]), larger_neighbours(rows[4 * i + 2], rows[4 * i + 3])));
   }
   transpose_quads(quads);
+  V largest = as<V>(quads[0]);
   SCANT_DETAIL_UNROLL
-  for (int64_t i = 1; i < lanes / 4; ++i) quads[0] = larger(quads[0], quads[i]);
-  return quads[0];
+  for (int64_t i = 1; i < lanes / 4; ++i) largest = larger(largest, as<V>(quads[i]));
+  return largest;
 }
 
 SCANT_DETAIL_INLINE void transpose(F (&rows)[lanes]) {

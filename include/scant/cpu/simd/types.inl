@@ -41,8 +41,9 @@ SCANT_DETAIL_INLINE F to_float(I signed_lanes) { return __builtin_convertvector(
 
 // Masks are all ones where the test holds.
 SCANT_DETAIL_INLINE I equal(I a, uint32_t b) { return as<I>(a == b); }
-SCANT_DETAIL_INLINE W equal(W a, uint16_t b) { return as<W>(a == b); }
+
 SCANT_DETAIL_INLINE I signed_above(I a, uint32_t b) { return as<I>(as<SignedI>(a) > static_cast<int32_t>(b)); }
+SCANT_DETAIL_INLINE W signed_above(W a, W b) { return as<W>(as<SignedW>(a) > as<SignedW>(b)); }
 SCANT_DETAIL_INLINE I select(I mask, I yes, I no) { return (mask & yes) | (~mask & no); }
 SCANT_DETAIL_INLINE W signed_shift_right(W a, int bits) { return as<W>(as<SignedW>(a) >> bits); }
 
