@@ -36,8 +36,8 @@ struct Fp8Dot {
   // Adds part `part` of a step, `lanes` values, to the sums of its block, and a finished block to the totals.
   template <int Rows, int Streams>
   SCANT_DETAIL_INLINE static void add_part(int64_t part, const float* x, int64_t x_step,
-                                           const EvenOdd (&halves)[Streams], const Runs<Streams>& from, int64_t quad,
-                                           F (&sums)[Rows][Streams], F (&totals)[Rows][Streams]) {
+                                           const EvenOdd (&halves)[Streams], const uint8_t* const (&scales)[Streams],
+                                           int64_t quad, F (&sums)[Rows][Streams], F (&totals)[Rows][Streams]) {
     F values[Rows];
     SCANT_DETAIL_UNROLL
     for (int r = 0; r < Rows; ++r) values[r] = load<F>(x + r * x_step + part * lanes);
@@ -49,7 +49,7 @@ struct Fp8Dot {
         sums[r][s] =
             part * lanes % BlockLength == 0 ? weights * values[r] : multiply_add(weights, values[r], sums[r][s]);
         if ((part + 1) * lanes % BlockLength != 0) continue;
-        totals[r][s] = multiply_add(sums[r][s], scale(from.scales(s) + quad, part * lanes / BlockLength), totals[r][s]);
+        totals[r][s] = multiply_add(sums[r][s], scale(scales[s] + quad, part * lanes / BlockLength), totals[r][s]);
       }
     }
   }
@@ -57,28 +57,36 @@ struct Fp8Dot {
   template <int Rows, int Streams>
   SCANT_DETAIL_INLINE static void add_run(const float* x, int64_t x_step, const Runs<Streams>& from, int64_t count,
                                           B& seen, F (&totals)[Rows][Streams]) {
+    // Local copies, which the stores below cannot be taken to change.
+    const uint8_t* rows[Streams];
+    const uint8_t* scales[Streams];
+    const int64_t quad_step = from.quad_step();
+    SCANT_DETAIL_UNROLL
+    for (int s = 0; s < Streams; ++s) {
+      rows[s] = from.codes(s);
+      scales[s] = from.scales(s);
+    }
     EvenOdd ring[slots][Streams];
     SCANT_DETAIL_UNROLL
     for (int64_t i = 0; i < (slots - 1) * Streams; ++i) {
-      decode(from.codes(i % Streams) + i / Streams * vector_bytes, ring[i / Streams][i % Streams], seen);
+      decode(rows[i % Streams] + i / Streams * vector_bytes, ring[i / Streams][i % Streams], seen);
     }
-    for (int64_t k = 0, quad = 0; k < count; k += step, quad += from.quad_step()) {
+    for (int64_t k = 0, quad = 0; k < count; k += step, quad += quad_step) {
       const int64_t next = k + step < count ? k + step : k;  // the last step decodes itself again
       F sums[Rows][Streams] = {};
-      if constexpr (BlockLength == 32) {
+      if (BlockLength == 32 && (k % (8 * step) == 0 || quad_step != 4)) {
         SCANT_DETAIL_UNROLL
-        for (int s = 0; s < Streams; ++s) prefetch(from.scales(s), quad + cache_line);
+        for (int s = 0; s < Streams; ++s) prefetch(scales[s], quad + cache_line);
       }
-
       SCANT_DETAIL_UNROLL
       for (int64_t slot = 0; slot < slots; ++slot) {
         __asm__("" : "+m"(ring));  // keeps it in memory
         SCANT_DETAIL_UNROLL
         for (int64_t i = 0; i < 4; ++i) {
-          add_part(4 * slot + i, x + k, x_step, ring[slot], from, quad, sums, totals);
+          add_part(4 * slot + i, x + k, x_step, ring[slot], scales, quad, sums, totals);
           if (i >= Streams) continue;
           const int64_t refill = (slot + slots - 1) % slots;  // the slot that was used last
-          const uint8_t* codes = from.codes(i) + (slot == 0 ? k : next) + refill * vector_bytes;
+          const uint8_t* codes = rows[i] + (slot == 0 ? k : next) + refill * vector_bytes;
           if (refill * vector_bytes % cache_line == 0) prefetch(codes, prefetch_distance);
           decode(codes, ring[refill][i], seen);
         }

@@ -60,10 +60,14 @@ struct Fp8Int16Panel {
 
   static constexpr int64_t low_value(int64_t d, Nibbles /*order*/) { return 2 * d; }
 
-  SCANT_DETAIL_INLINE static F scale(const uint8_t* quads, int64_t quad_step, int64_t k) {
-    const uint8_t* quad = quads + k / 128 * quad_step;
-    if constexpr (BlockLength == 32) return floats(float_of(scale_tables.e8m0[quad[k % 128 / 32]]));
-    return floats(BlockLength == 128 ? read<float>(quad) : 1.0F);
+  static constexpr int64_t blocks = chunk / BlockLength;
+
+  // Block j's scale in lane j.
+  SCANT_DETAIL_INLINE static F e8m0_scales(const uint8_t* quads, int64_t quad_step) {
+    I placement{};
+    SCANT_DETAIL_UNROLL
+    for (uint32_t i = 0; i < lanes; ++i) placement[i] = 0x80808000U + i % 8;
+    return decode_e8m0(as<I>(look_up(load_quads<2>(quads, quad_step), as<B>(placement))));
   }
 
   // The largest of each lane's four codes, divided by the gain. A subnormal code comes out a little high.
@@ -73,45 +77,59 @@ struct Fp8Int16Panel {
     return as<F>((bits & ~equal(top, 0)) | signed_above(top, Format::format.largest));
   }
 
+  // Bounds on the scaled codes of one row. Its scales go to `scales`.
+  SCANT_DETAIL_INLINE static I bound(const uint8_t* codes, const uint8_t* quads, int64_t quad_step, float* scales) {
+    if constexpr (BlockLength == 32) {
+      B rows[lanes] = {};
+      SCANT_DETAIL_UNROLL
+      for (int64_t j = 0; j < blocks; ++j) {
+        rows[j] = (lanes == 8 ? load<B>(codes + 32 * j) : as<B>(load_words_as_dwords(codes + 32 * j))) & 0x7F;
+      }
+      const F each = e8m0_scales(quads, quad_step);
+      store(scales, each);
+      return magnitudes(largest_in_lanes(largest_of_each(rows)) * each);
+    } else {
+      I bound{};
+      SCANT_DETAIL_UNROLL
+      for (int64_t j = 0; j < blocks; ++j) {
+        B largest{};
+        SCANT_DETAIL_UNROLL
+        for (int64_t i = 0; i < BlockLength; i += vector_bytes)
+          largest = larger(largest, load<B>(codes + j * BlockLength + i) & 0x7F);
+        scales[j] = blocks == 1 ? 1.0F : read<float>(quads + j * quad_step);
+        bound = larger(bound, magnitudes(largest_in_lanes(largest) * scales[j]));
+      }
+      return bound;
+    }
+  }
+
   static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
-    constexpr int64_t together = most(BlockLength / vector_bytes, 1);
     const Runs<tile_cols> runs = strip_runs(w, block, step);
     const int64_t quad_step = runs.quad_step();
     EvenOdd halves[tile_cols][vectors];
     I bounds[tile_cols];
+    float factors[tile_cols][lanes];
     for (int64_t c = 0; c < tile_cols; ++c) {
-      const uint8_t* from = runs.codes(c);
-      const uint8_t* quads = runs.scales(c);
-      I bound{};
+      const uint8_t* codes = runs.codes(c);
+      bounds[c] = bound(codes, runs.scales(c), quad_step, factors[c]);
       SCANT_DETAIL_UNROLL
-      for (int64_t first = 0; first < vectors; first += together) {
-        B largest{};
-        SCANT_DETAIL_UNROLL
-        for (int64_t v = first; v < first + together; ++v) {
-          const B codes = load<B>(from + v * vector_bytes);
-          largest = larger(largest, codes & 0x7F);
-          Format::split(codes, halves[c][v]);
-        }
-        F scales = scale(quads, quad_step, first * vector_bytes);
-        if constexpr (BlockLength < vector_bytes) {
-          scales = join_halves(scales, scale(quads, quad_step, first * vector_bytes + BlockLength));
-        }
-        bound = larger(bound, magnitudes(largest_in_lanes(largest) * scales));
-      }
-      bounds[c] = bound;
+      for (int64_t v = 0; v < vectors; ++v) Format::split(load<B>(codes + v * vector_bytes), halves[c][v]);
     }
     float reciprocals[max_lanes];
     choose_units(bounds, panel.units, reciprocals);
-    float* strip = panel.dwords;
+    // For a block of zeros a factor may overflow; the NaN that then results has low bits of 0.
     for (int64_t c = 0; c < tile_cols; ++c) {
-      float* out = strip + c * (chunk / 2);
-      const uint8_t* quads = runs.scales(c);
-      const F reciprocal = floats(reciprocals[c]);
-      F factor{};
+      if constexpr (BlockLength == 32) {
+        store(factors[c], load<F>(factors[c]) * reciprocals[c] * 4096.0F);
+      } else {
+        for (int64_t j = 0; j < blocks; ++j) factors[c][j] = factors[c][j] * reciprocals[c] * 4096.0F;
+      }
+    }
+    float* out = panel.dwords;
+    for (int64_t c = 0; c < tile_cols; ++c, out += chunk / 2) {
       SCANT_DETAIL_UNROLL
       for (int64_t i = 0; i < 2 * vectors; ++i) {
-        // For a block of zeros this may overflow; the NaN that then results has low bits of 0.
-        if (i * 2 * lanes % BlockLength == 0) factor = scale(quads, quad_step, i * 2 * lanes) * reciprocal * 4096.0F;
+        const F factor = floats(factors[c][i * 2 * lanes / BlockLength]);
         const EvenOdd& both = halves[c][i / 2];
         store(out + i * lanes,
               join_words(to_int16(half_of(both.even, i % 2), factor), to_int16(half_of(both.odd, i % 2), factor)));

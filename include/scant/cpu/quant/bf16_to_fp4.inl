@@ -30,7 +30,8 @@ class Fp4Thresholds {
     const Table& b = tables_[scales[OneScale ? 0 : 1]];
     const W magnitude = values & 0x7FFFU;
     // `at` picks the two bytes of the threshold of the least code that is still possible.
-    W at = (signed_above(magnitude, both<OneScale>(as<B>(dwords(a.middle)), as<B>(dwords(b.middle)))) & 0x0808U) | 0x0100U;
+    W at =
+        (signed_above(magnitude, both<OneScale>(as<B>(dwords(a.middle)), as<B>(dwords(b.middle)))) & 0x0808U) | 0x0100U;
     const B next = as<B>(both<OneScale>(repeat_16_bytes(a.largest + 1), repeat_16_bytes(b.largest + 1)));
     at |= signed_above(magnitude, as<W>(look_up(next, as<B>(at)))) & 0x0404U;
     const B own = as<B>(both<OneScale>(repeat_16_bytes(a.largest), repeat_16_bytes(b.largest)));
@@ -66,7 +67,8 @@ SCANT_DETAIL_INLINE I amax_of_bf16_blocks(const uint8_t* values) {
     const uint8_t* block = values + 2 * j * BlockLength;
     partial[j] = (BlockLength < 2 * lanes ? as<W>(load_words_as_dwords(block)) : load<W>(block)) & 0x7FFFU;
     SCANT_DETAIL_UNROLL
-    for (int64_t i = 2 * lanes; i < BlockLength; i += 2 * lanes) partial[j] = larger(partial[j], load<W>(block + 2 * i) & 0x7FFFU);
+    for (int64_t i = 2 * lanes; i < BlockLength; i += 2 * lanes)
+      partial[j] = larger(partial[j], load<W>(block + 2 * i) & 0x7FFFU);
   }
   const I pairs = as<I>(largest_of_each(partial));
   return larger(pairs, pairs << 16U) & 0xFFFF0000U;
@@ -90,7 +92,8 @@ void quantize_bf16_to_fp4(const Bf16ToFp4Job& job, const Block& block) {
       const int64_t blocks = ceil_div(piece.count, BlockLength);
       const int64_t vectors = ceil_div(blocks, lanes);
       RunLanes amax;
-      for (int64_t j = 0; j < vectors; ++j) amax[j] = amax_of_bf16_blocks<BlockLength>(values + 2 * j * lanes * BlockLength);
+      for (int64_t j = 0; j < vectors; ++j)
+        amax[j] = amax_of_bf16_blocks<BlockLength>(values + 2 * j * lanes * BlockLength);
       choose_scales<BlockLength>(amax, vectors, global, offset, scales);
       write_byte_scales(scales.codes, blocks, p.y, r, k / BlockLength);
 
@@ -108,7 +111,8 @@ void quantize_bf16_to_fp4(const Bf16ToFp4Job& job, const Block& block) {
         }
         store(to + (i >> 1), in_order(pack_bytes(bytes)) ^ 0x80);
       }
-      if (scales.has_dead_blocks) clear_dead_blocks({scales.factors, block_shift(p.y.layout.scaling)}, piece.count, DType::e2m1, to);
+      if (scales.has_dead_blocks)
+        clear_dead_blocks({scales.factors, block_shift(p.y.layout.scaling)}, piece.count, DType::e2m1, to);
       commit(p.y, piece, to);
     }
   }

@@ -95,8 +95,10 @@ inline void quantize(const Executor& executor, const QuantizeProblem& p) {
     // The tables take as long to fill as some thousands of values take to divide.
     if (layout.format == DType::e2m1 && p.x.layout.format == DType::bf16 && rows * cols >= 8192) {
       const Bf16ToFp4Job job{p, {layout.scaling, p.y.global()}};
-      return for_each_block(executor, rows, cols, height, values_per_item, short_blocks ? quantize_bf16_to_fp4<16> : quantize_bf16_to_fp4<32>, job);
+      return for_each_block(executor, rows, cols, height, values_per_item,
+                            short_blocks ? quantize_bf16_to_fp4<16> : quantize_bf16_to_fp4<32>, job);
     }
   }
-  for_each_block(executor, rows, cols, height, values_per_item, short_blocks ? quantize_with_byte_scales<16> : quantize_with_byte_scales<32>, p);
+  for_each_block(executor, rows, cols, height, values_per_item,
+                 short_blocks ? quantize_with_byte_scales<16> : quantize_with_byte_scales<32>, p);
 }

@@ -89,7 +89,9 @@ SCANT_DETAIL_INLINE I alternate_dwords(I a, I b) {
   return as<I>(_mm256_shuffle_ps(as<F>(a), as<F>(b), Parity == 0 ? 0x88 : 0xDD));
 }
 
-SCANT_DETAIL_INLINE B repeat_16_bytes(const void* from) { return as<B>(_mm256_broadcastsi128_si256(load<__m128i>(from))); }
+SCANT_DETAIL_INLINE B repeat_16_bytes(const void* from) {
+  return as<B>(_mm256_broadcastsi128_si256(load<__m128i>(from)));
+}
 
 template <int Count>
 SCANT_DETAIL_INLINE B load_quads(const uint8_t* from, [[maybe_unused]] int64_t step) {

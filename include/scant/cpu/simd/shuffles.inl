@@ -12,7 +12,8 @@ SCANT_DETAIL_INLINE V largest_of_each(const V (&rows)[lanes]) {
   I quads[lanes / 4];
   SCANT_DETAIL_UNROLL
   for (int64_t i = 0; i < lanes / 4; ++i) {
-    quads[i] = as<I>(larger_neighbours(larger_neighbours(rows[4 * i], rows[4 * i + 1]), larger_neighbours(rows[4 * i + 2], rows[4 * i + 3])));
+    quads[i] = as<I>(larger_neighbours(larger_neighbours(rows[4 * i], rows[4 * i + 1]),
+                                       larger_neighbours(rows[4 * i + 2], rows[4 * i + 3])));
   }
   transpose_quads(quads);
   V largest = as<V>(quads[0]);
