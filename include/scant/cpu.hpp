@@ -74,6 +74,8 @@ Context context(const Executor& executor = {}, const Workspace& workspace = {}, 
   const Isa limit = options.max_isa.value_or(best_isa());
   detail::CpuFeatures features;
   if (limit == Isa::avx512) features = detail::cpu_features();
+  // Intel's BF16 dot product is reported to do fewer products a cycle than its f32 FMA; AMD's does twice as many.
+  features.avx512_bf16 = features.avx512_bf16 && features.amd;
   if (limit == Isa::avx2) features.avx2 = supports(Isa::avx2);
   return detail::cpu_context(executor, workspace, detail::cpu_kernels<Families>(features));
 }

@@ -23,7 +23,7 @@ TEST_P(Memory, ActivationsTakeAnyPlacement) {
 
 TEST_P(Memory, WeightCodesAndScalesTakeAnyPlacement) {
   for (const Pairing& pairing : kernel_pairings()) {
-    for (const int64_t m : {2, 9}) {
+    for (const int64_t m : {2, tiled_rows}) {
       Product p = random_product(pairing, {m, 7, 288});
       for (const Placement placement : awkward_placements) {
         p.w = p.w.placed(placement, Placement::packed);
@@ -55,7 +55,7 @@ TEST_P(Memory, OutputAndBiasTakeAnyPlacement) {
 TEST_P(Memory, NothingIsReadPastTheEndOfABuffer) {
   for (const Pairing& pairing : kernel_pairings()) {
     for (const int64_t k : {1, 16, 32, 45, 48, 96, 144, 288, 544}) {
-      for (const Shape shape : {Shape{1, 1, k}, {3, 5, k}, {9, 7, k}}) {
+      for (const Shape shape : {Shape{1, 1, k}, {3, 5, k}, {tiled_rows, 7, k}}) {
         Product p = random_product(pairing, shape);
         p.x = p.x.placed(Placement::page_end, Placement::page_end);
         p.w = p.w.placed(Placement::page_end, Placement::page_end);
@@ -84,7 +84,7 @@ TEST_P(Memory, RowsMayBeMoreThanFourGibibytesApart) {
 TEST_P(Memory, NanPaddingOfCroppedOperandsEntersNoSum) {
   for (const Pairing& pairing : kernel_pairings()) {
     for (const int64_t k : {1, 33, 64, 101, 256}) {
-      for (const int64_t m : {2, 9}) {
+      for (const int64_t m : {2, tiled_rows}) {
         Product p = random_product(pairing, {m, 7, k});
         p.x = p.x.padded(3, 70);
         p.w = p.w.padded(6, 300);
@@ -127,7 +127,7 @@ TEST_P(Memory, ScalesAreReadAtEachCall) {
 
 TEST_P(Memory, OneOwnedWorkspaceServesCallsOfEveryKind) {
   const Context ctx = GetParam().make({}, {});
-  for (const Shape shape : {Shape{2, 5, 32}, {33, 13, 288}, {1, 7, 45}, {9, 5, 45}}) {
+  for (const Shape shape : {Shape{2, 5, 32}, {33, 13, 288}, {1, 7, 45}, {tiled_rows, 5, 45}}) {
     for (const Pairing& pairing : kernel_pairings()) {
       Product p = random_product(pairing, shape);
       p.options.backend = backend_of(GetParam());

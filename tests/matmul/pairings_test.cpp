@@ -70,7 +70,7 @@ TEST_P(Pairings, FullPrecisionNarrowsNoFactor) {
 
 TEST_P(Pairings, FastAccumStaysWithinItsBound) {
   for (const Pairing& pairing : kernel_pairings()) {
-    Product p = random_product(pairing, {9, 13, 288});
+    Product p = random_product(pairing, {tiled_rows, 13, 288});
     p.options.fast_accum = true;
     EXPECT_TRUE(multiplies(GetParam(), p));
   }
@@ -122,7 +122,7 @@ TEST_P(Pairings, BiasAndOutputTakeEveryWideDtype) {
 // Partial sums must not pass through a 16-bit y, nor meet the bias twice.
 TEST_P(Pairings, ALongSumIsBiasedAndRoundedOnce) {
   for (const Pairing& pairing : kernel_pairings()) {
-    for (const int64_t m : {1, 9}) {
+    for (const int64_t m : {1, tiled_rows}) {
       Product p = random_product(pairing, {m, 5, 4384});
       p.bias = random_bias(DType::f32, 5);
       p.out = DType::bf16;

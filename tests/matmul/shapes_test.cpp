@@ -16,7 +16,8 @@ void expect_right(const Target& target, Shape shape) {
 }
 
 TEST_P(Shapes, RowsAcrossTheFewRowsKernelAndTheTiles) {
-  for (const int64_t m : {1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 97, 129}) {
+  for (const int64_t m :
+       {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 15, 16, 17, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 97, 129}) {
     expect_right(GetParam(), {m, 13, 96});
   }
 }
@@ -27,25 +28,25 @@ TEST_P(Shapes, RowsAcrossBlocks) {
 
 TEST_P(Shapes, ColumnsAcrossGroups) {
   for (const int64_t n : {1, 2, 3, 4, 5, 6, 7, 11, 12, 13, 47, 48, 49, 95, 96, 97, 127, 128, 129, 193, 257}) {
-    for (const int64_t m : {1, 3, 9}) expect_right(GetParam(), {m, n, 32});
+    for (const int64_t m : {1, 3, tiled_rows}) expect_right(GetParam(), {m, n, 32});
   }
 }
 
 // A depth that does not fill its blocks is cropped from one that does.
 TEST_P(Shapes, DepthAcrossVectorsAndBlocks) {
   for (const int64_t k : {1, 2, 15, 16, 17, 31, 32, 33, 48, 64, 96, 112, 127, 128, 129, 160, 255, 256, 257, 288}) {
-    for (const int64_t m : {1, 4, 9}) expect_right(GetParam(), {m, 7, k});
+    for (const int64_t m : {1, 4, tiled_rows}) expect_right(GetParam(), {m, 7, k});
   }
 }
 
 TEST_P(Shapes, DepthAcrossPanels) {
   for (const int64_t k : {511, 512, 513, 544, 1056, 2047, 2048, 2049, 2080, 4096, 4400}) {
-    for (const int64_t m : {1, 3, 9}) expect_right(GetParam(), {m, 5, k});
+    for (const int64_t m : {1, 3, tiled_rows}) expect_right(GetParam(), {m, 5, k});
   }
 }
 
 TEST_P(Shapes, TwoEdgesAtOnce) {
-  for (const Shape shape : {Shape{2, 131, 2080}, {9, 131, 544}, {131, 7, 544}, {259, 101, 32}}) {
+  for (const Shape shape : {Shape{2, 131, 2080}, {tiled_rows, 131, 544}, {131, 7, 544}, {259, 101, 32}}) {
     expect_right(GetParam(), shape);
   }
 }

@@ -55,7 +55,7 @@ TEST_P(MatmulThreads, ProblemsOfTheseSizesAreSplit) {
 }
 
 TEST_P(MatmulThreads, ACallFromInsideTheEnginesOwnPoolFinishes) {
-  const Product p = random_product({bf16, nvfp4}, {9, 403, 1024});
+  const Product p = random_product({bf16, nvfp4}, {tiled_rows, 403, 1024});
   ThreadPool pool(3);
   std::vector<Grid> results(3);
   const Target& target = GetParam();

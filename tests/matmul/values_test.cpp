@@ -19,7 +19,7 @@ constexpr Layout plain_layouts[] = {fp8_per_tensor, fp8_per_row, fp8_per_row.wit
 
 // Multiplies w by dense and by quantized activations near 2^exponent, and takes it as the activations too.
 void expect_right_in_every_role(const Target& target, const Matrix& w, int exponent = 0) {
-  for (const int64_t rows : {2, 9}) {
+  for (const int64_t rows : {2, tiled_rows}) {
     Matrix wide = random_matrix(bf16, rows, w.cols, 1);
     Matrix narrow = random_matrix(w.layout, rows, w.cols, 2);
     scale_by(wide, exponent);
@@ -133,7 +133,7 @@ TEST_P(Values, RowsMayDifferGreatly) {
 TEST_P(Values, ActivationsMayHaveAnyMagnitude) {
   for (const Layout layout : plain_layouts) {
     for (const int exponent : {-120, -100, -40, 40, 100, 122}) {
-      for (const int64_t m : {2, 9}) {
+      for (const int64_t m : {2, tiled_rows}) {
         for (const Mode mode : {Mode::plain, Mode::full_precision}) {
           Product p = random_product({mode == Mode::plain ? bf16 : f32, layout, mode}, {m, 5, 160});
           scale_by(p.x, exponent);
@@ -159,7 +159,7 @@ TEST_P(Values, WeightsMayHaveAnyMagnitude) {
 TEST_P(Values, HalfActivationsMayBeSubnormalOrLargest) {
   for (const Layout layout : {fp8_per_row, mxfp4, nvfp4, dense(DType::f16)}) {
     for (const int exponent : {-17, 15}) {
-      for (const int64_t m : {2, 9}) {
+      for (const int64_t m : {2, tiled_rows}) {
         Product p = random_product({dense(DType::f16), layout}, {m, 5, 160});
         scale_by(p.x, exponent);
         EXPECT_TRUE(multiplies(GetParam(), p)) << "x near 2^" << exponent;
@@ -200,7 +200,7 @@ TEST_P(Values, LargestValuesOfOneSignDoNotOverflow) {
   for (const Layout layout : plain_layouts) {
     const double top = largest(layout.format);
     const Matrix w = filled_matrix(layout, 3, 4352, top, layout == nvfp4 ? 448 : 1);
-    for (const int64_t m : {1, 9}) {
+    for (const int64_t m : {1, tiled_rows}) {
       for (const double x : {1.0, -1.9921875, 1.9999999}) {
         EXPECT_TRUE(multiplies(GetParam(), {filled_matrix(f32, m, w.cols, x), w})) << x;
       }

@@ -50,6 +50,34 @@ TEST_P(Quantize, MatchesTheDefinitionForEveryLayoutAndInput) {
   }
 }
 
+// Large bf16 inputs reach FP4 through tables of thresholds. Each row holds every bf16 of the five binades below its
+// amax.
+TEST_P(Quantize, TakesEveryBf16ToFp4UnderManyScales) {
+  Matrix x(dense(DType::bf16), 150, 672);
+  for (int64_t r = 0; r < x.rows; ++r) {
+    const auto amax = static_cast<uint32_t>(r < 100 ? 0x3B00 + 23 * r : 3 + 666 * (r - 100));
+    for (int64_t k = 0; k < x.cols; ++k) {
+      const auto below = static_cast<uint32_t>(k % 16 == r % 16 ? 0 : k);
+      x.set_code(r, k, (below < amax ? amax - below : 0) | (k % 3 == 0 ? 0x8000U : 0));
+    }
+  }
+  for (const ScaleRounding rounding : all_roundings) {
+    QuantizeJob job(x, mxfp4.with(rounding == ScaleRounding::floor ? Nibbles::high_first : Nibbles::low_first));
+    job.rounding = rounding;
+    EXPECT_TRUE(quantizes(GetParam(), job));
+  }
+  x.set_value(7, 100, infinity);
+  x.set_value(9, 671, not_a_number);
+  EXPECT_TRUE(quantizes(GetParam(), {x, mxfp4}));
+  EXPECT_TRUE(quantizes(GetParam(), {x, nvfp4}));
+  for (const float global : {1.0F, 0.0123F, 1 / 2688.0F, 1e-41F, 1e35F}) {
+    QuantizeJob job(x, nvfp4.with(Swizzle::tile_32_4_4).with(global < 1 ? Nibbles::high_first : Nibbles::low_first));
+    job.given = global;
+    job.of_data = Placement::row_gaps;
+    EXPECT_TRUE(quantizes(GetParam(), job));
+  }
+}
+
 TEST_P(Quantize, HandlesRaggedWidths) {
   for (const Layout layout : all_layouts()) {
     for (const int64_t cols : {1, 7, 8, 9, 15, 17, 33, 63, 65, 97, 127, 128, 129, 255, 257, 513, 1025, 2049, 4100}) {

@@ -10,10 +10,10 @@ Context limited_to(const Executor& executor, const Workspace& workspace) {
   return context_for(Limit, executor, workspace);
 }
 
-// What a CPU with fewer extensions than this one would run.
-template <bool Vnni>
-Context older_avx512(const Executor& executor, const Workspace& workspace) {
-  return detail::cpu_context(executor, workspace, detail::cpu_kernels<Ops::all>({true, true, Vnni, false}));
+// Each set of AVX-512 kernels, whichever this CPU would choose.
+template <bool Vnni, bool Bf16>
+Context avx512_with(const Executor& executor, const Workspace& workspace) {
+  return detail::cpu_context(executor, workspace, detail::cpu_kernels<Ops::all>({true, true, Vnni, Bf16}));
 }
 
 }  // namespace
@@ -44,9 +44,9 @@ std::vector<Target> all_targets() {
   return {
       {"scalar", true, limited_to<cpu::Isa::scalar>},
       {"avx2", cpu::supports(cpu::Isa::avx2), limited_to<cpu::Isa::avx2>},
-      {"avx512", cpu::supports(cpu::Isa::avx512), limited_to<cpu::Isa::avx512>},
-      {"avx512_no_bf16", detail::cpu_features().avx512_bf16, older_avx512<true>},
-      {"avx512_no_vnni", detail::cpu_features().avx512_vnni, older_avx512<false>},
+      {"avx512", cpu::supports(cpu::Isa::avx512), avx512_with<false, false>},
+      {"avx512_vnni", detail::cpu_features().avx512_vnni, avx512_with<true, false>},
+      {"avx512_vnni_bf16", detail::cpu_features().avx512_bf16, avx512_with<true, true>},
       {"twin", true, avx512_twin},
       {"twin_vnni_bf16", true, avx512_twin_with_extensions},
   };

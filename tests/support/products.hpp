@@ -12,6 +12,9 @@
 
 namespace scant::test {
 
+// The fewest rows of x that every ISA multiplies in tiles.
+inline constexpr int tiled_rows = 10;
+
 struct Shape {
   int64_t m;
   int64_t n;

@@ -10,16 +10,13 @@ constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 constexpr int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 constexpr int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 
-// A true division, which -ffast-math would otherwise turn into a product with the reciprocal.
+// A true division. Flags such as -ffast-math would otherwise make it a product with the reciprocal, and not all of
+// them define a macro.
 inline float divide(float a, float b) {
-#if defined(__FAST_MATH__) || defined(__RECIPROCAL_MATH__)
   const volatile float dividend = a;
   const volatile float divisor = b;
   const volatile float quotient = dividend / divisor;
   return quotient;
-#else
-  return a / b;
-#endif
 }
 
 }  // namespace scant::detail

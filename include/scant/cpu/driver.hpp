@@ -17,7 +17,7 @@ inline constexpr int64_t max_lanes = 16;
 // The most rows of w in a block of tiles, and in a block of a few-rows kernel.
 inline constexpr int64_t max_tile_block = 96;
 inline constexpr int64_t max_few_block = 2048;
-inline constexpr int64_t max_few_rows = 8;
+inline constexpr int64_t max_few_rows = 9;
 
 // Rows [first, first + rows) of x and y, as the kernels see them.
 struct Slab {
@@ -59,7 +59,7 @@ struct MatmulScratch {
     row_factors = carver.take<float>(rows);
     // A block of tiles: its sums, a panel of w with its units, and rows in transit. Few rows: sums, factors and bias.
     const int64_t tiles = max_tile_block * (rows + chunk + 3) + 2 * max_lanes * chunk;
-    worker_bytes = 4 * most(tiles, (max_few_rows + 2) * max_few_block);
+    worker_bytes = 4 * most(tiles, (2 * max_few_rows + 2) * max_few_block);
     workers = carver.take(worker_bytes * worker_count);
   }
 };

@@ -15,7 +15,7 @@ namespace scant::cpu {
 enum class Isa : uint8_t {
   scalar = 0,  // plain C++, for any CPU
   avx2 = 1,    // with FMA and F16C
-  avx512 = 2,  // F, BW, DQ and VL; VNNI and BF16 are used where present
+  avx512 = 2,  // F, BW, DQ and VL; VNNI is used where present, and so is BF16 on AMD
   neon = 3,    // has no kernels yet, so Arm runs the scalar ones
 };
 
@@ -34,6 +34,7 @@ struct CpuFeatures {
   bool avx512 = false;
   bool avx512_vnni = false;
   bool avx512_bf16 = false;
+  bool amd = false;
 };
 
 // Asks cpuid itself, since clang 14's __builtin_cpu_supports does not know F16C.
@@ -45,6 +46,7 @@ inline CpuFeatures detect_cpu() {
   unsigned b = 0;
   unsigned c = 0;
   unsigned d = 0;
+  found.amd = __get_cpuid(0, &a, &b, &c, &d) != 0 && b == signature_AMD_ebx;
   constexpr unsigned fma_osxsave_avx_f16c = 1U << 12U | 1U << 27U | 1U << 28U | 1U << 29U;
   if (__get_cpuid(1, &a, &b, &c, &d) == 0 || !has(c, fma_osxsave_avx_f16c)) return found;
   unsigned saved = 0;  // the registers that the system keeps across a context switch

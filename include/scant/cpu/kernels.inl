@@ -17,6 +17,7 @@
 #include "scant/cpu/matmul/dot_fp8.inl"
 #include "scant/cpu/matmul/dot_fp4.inl"
 #include "scant/cpu/matmul/tiles.inl"
+#include "scant/cpu/matmul/many_rows.inl"
 #include "scant/cpu/matmul/panels.inl"
 #include "scant/cpu/matmul/panels_int16.inl"
 #include "scant/cpu/matmul/select.inl"

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "scant/core/checks.hpp"
 #include "scant/core/math.hpp"
 #include "scant/core/narrow.hpp"
 #include "scant/quant/layout.hpp"
@@ -44,6 +45,10 @@ inline uint32_t e8m0_scale(uint32_t amax, int32_t offset) {
   if (amax >= f32_infinity) return 0xFF;
   return static_cast<uint32_t>(most(int64_t{amax} + offset, 0) >> 23);
 }
+
+// A block with such a factor has codes of 0. The comparison is in floats, since a CPU that is set to read subnormals as
+// zero would go on to divide by zero.
+inline bool is_dead(float factor) { return is_nan(factor) || factor == 0; }
 
 // A scale that the caller gives. Its value is checked here if the host can read it.
 inline Status check_given_scale(const char* op, const char* arg, const View& scale, Device device) {

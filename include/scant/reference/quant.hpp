@@ -73,7 +73,7 @@ inline void quantize_block(const QuantizeProblem& p, const Block& block, uint8_t
     write(scale, f32_scale(amax(p.x, block), largest_value(layout.format)));
   }
   const float factor = read_float(scale_format(layout.scaling), scale) * p.y.global();
-  const bool all_zero = magnitude_of(factor) == 0 || is_nan(factor);
+  const bool all_zero = is_dead(factor);
   for (int64_t r = block.row; r < block.row_end; ++r) {
     for (int64_t k = block.col; k < block.col_end; ++k) {
       write_value(p.y, r, k, all_zero ? 0.0F : divide(code_value(p.x, r, k), factor));

@@ -143,7 +143,7 @@ TEST_P(Allocation, NoneInMatmul) {
   for (const int threads : {1, 3}) {
     ThreadPool pool(threads);
     await_workers(pool);
-    for (const int64_t m : {1, 9}) {
+    for (const int64_t m : {1, tiled_rows}) {
       for (const Pairing& pairing : kernel_pairings()) {
         Product p = random_product(pairing, {m, 13, 160});
         p.bias = random_bias(DType::f16, 13);

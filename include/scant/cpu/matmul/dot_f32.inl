@@ -49,50 +49,65 @@ struct FloatDot {
   }
 };
 
-// For a dense w stored as [K, N]: adds `depth` of its stored rows at a time to sums that stay in L1.
+// For a dense w stored as [K, N]: adds stored rows [first, end), 4 at a time, to sums that stay in L1.
 template <class Format>
-void multiply_few_transposed(const Slab& slab, const Block& block, uint8_t* scratch) {
+void add_stored_rows(const Slab& slab, const Block& block, int64_t first, int64_t end, float* sums) {
   constexpr int64_t depth = 4;
+  constexpr int64_t size = Format::bits / 8;
+  static constexpr uint8_t zeros[max_few_block * size] = {};
   const Matrix w = transposed(slab.p.w);
-  float* sums = floats_at(scratch) + 2 * max_few_block;
-  for (int64_t row = 0; row < block.rows(); ++row) {
-    std::memset(sums + row * max_few_block, 0,
-                static_cast<std::size_t>(pad_to(block.cols(), 2 * lanes)) * sizeof(float));
-  }
-  static constexpr uint8_t zeros[max_few_block * Format::bits / 8] = {};
-  uint8_t staging[depth][2 * lanes * Format::bits / 8];
-  const int64_t whole = block.cols() & -(2 * lanes);
-  for (int64_t k = 0; k < w.rows; k += depth) {
-    for (const Piece part : {Piece{k, 0, whole}, Piece{k, whole, block.cols() - whole}}) {
-      if (part.count == 0) continue;
+  uint8_t staging[depth][2 * lanes * size];
+  for (int64_t k = first; k < end; k += depth) {
+    for (int64_t col = 0, count = 0; col < block.cols(); col += count) {
+      count = next_run(block.cols(), col, 2 * lanes);
       const uint8_t* from[depth];
       for (int64_t d = 0; d < depth; ++d) {
-        from[d] = k + d < w.rows ? fetch(w, {k + d, block.col + part.k, part.count}, 2 * lanes, staging[d]) : zeros;
+        from[d] = k + d < end ? fetch(w, {k + d, block.col + col, count}, 2 * lanes, staging[d]) : zeros;
       }
-      for (int64_t n = 0; n < part.count; n += 2 * lanes) {
+      for (int64_t n = 0; n < count; n += 2 * lanes) {
         Pair values[depth];
         SCANT_DETAIL_UNROLL
         for (int64_t d = 0; d < depth; ++d) {
-          prefetch(from[d], n * (Format::bits / 8) + depth * w.row_step);
-          values[d] = Format::decode(from[d] + n * (Format::bits / 8), Nibbles::low_first);
+          prefetch(from[d], n * size + depth * w.row_step);
+          values[d] = Format::decode(from[d] + n * size, Nibbles::low_first);
         }
         for (int64_t row = 0; row < block.rows(); ++row) {
           const float* x = floats_at(slab.packed_row(block.row + row)) + k;
-          float* to = sums + row * max_few_block + part.k + n;
-          Pair sum{};
+          float* to = sums + row * max_few_block + col + n;
+          F low = load<F>(to);
+          F high = load<F>(to + lanes);
           SCANT_DETAIL_UNROLL
           for (int64_t d = 0; d < depth; ++d) {
-            sum = {multiply_add(values[d].low, floats(x[d]), sum.low),
-                   multiply_add(values[d].high, floats(x[d]), sum.high)};
+            low = multiply_add(values[d].low, floats(x[d]), low);
+            high = multiply_add(values[d].high, floats(x[d]), high);
           }
-          store(to, load<F>(to) + sum.low);
-          store(to + lanes, load<F>(to + lanes) + sum.high);
+          store(to, low);
+          store(to + lanes, high);
         }
       }
     }
   }
+}
+
+template <class Format>
+void multiply_few_transposed(const Slab& slab, const Block& block, uint8_t* scratch) {
+  float* totals = floats_at(scratch) + 2 * max_few_block;
+  float* sums = totals + max_few_rows * max_few_block;
+  const int64_t width = pad_to(block.cols(), 2 * lanes);
+  // Summing a chunk at a time keeps the rounding error of a long sum small.
+  for (int64_t k = 0; k < slab.x.cols; k += chunk) {
+    float* part = k == 0 ? totals : sums;
+    for (int64_t row = 0; row < block.rows(); ++row) {
+      std::memset(part + row * max_few_block, 0, static_cast<std::size_t>(width) * sizeof(float));
+    }
+    add_stored_rows<Format>(slab, block, k, least(k + chunk, slab.x.cols), part);
+    for (int64_t row = 0; k != 0 && row < block.rows(); ++row) {
+      for (int64_t i = row * max_few_block; i < row * max_few_block + width; i += lanes)
+        store(totals + i, load<F>(totals + i) + load<F>(sums + i));
+    }
+  }
   const Epilogue epilogue(slab, block, floats_at(scratch), floats_at(scratch) + max_few_block);
-  for (int64_t row = 0; row < block.rows(); ++row) epilogue.write_row(block.row + row, sums + row * max_few_block);
+  for (int64_t row = 0; row < block.rows(); ++row) epilogue.write_row(block.row + row, totals + row * max_few_block);
 }
 
 template <class Format>

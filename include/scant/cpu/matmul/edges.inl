@@ -92,7 +92,15 @@ class Epilogue {
     const F row_factor = floats(slab_.row_factors[row]);
     const int64_t cols = block_.cols();
     for (int64_t i = 0; i < cols; i += lanes) {
-      store(sums + i, multiply_add(load<F>(sums + i), row_factor * load<F>(factors_ + i), load<F>(bias_ + i)));
+      // Factors on opposite sides of 1 must meet first. Two on one side can leave f32's range where the result does
+      // not.
+      const F sum = load<F>(sums + i);
+      const F col_factor = load<F>(factors_ + i);
+      const F both = row_factor * col_factor;
+      const I exponent = as<I>(both) & f32_infinity;
+      const I apart = equal(exponent, 0) | equal(exponent, f32_infinity);
+      const F scaled = as<F>(select(apart, as<I>(sum * row_factor), as<I>(sum)));
+      store(sums + i, multiply_add(scaled, as<F>(select(apart, as<I>(col_factor), as<I>(both))), load<F>(bias_ + i)));
     }
     for (int64_t i = 0; i < cols; i += chunk) {
       write_wide(sums + i, slab_.p.y, {slab_.first + row, block_.col + i, least(chunk, cols - i)});

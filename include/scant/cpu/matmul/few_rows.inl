@@ -1,6 +1,6 @@
 // Few rows of x are bound by memory: weights are decoded in registers, from several streams at once.
 //
-// A Dot multiplies up to 4 packed rows of x by some rows of w, over all of K. Each stream takes a quarter of the
+// A Dot multiplies up to 3 packed rows of x by some rows of w, over all of K. Each stream takes a quarter of the
 // block's rows in turn, so it reads one long run of memory.
 
 inline constexpr int streams = 4;
@@ -31,13 +31,13 @@ void multiply_few(const Slab& slab, const Block& block, uint8_t* scratch) {
   for (int64_t i = 0; i < each; ++i) {
     int64_t w_rows[streams];
     for (int s = 0; s < streams; ++s) w_rows[s] = least(block.col + s * each + i, block.col_end - 1);
-    for (int64_t row = block.row; row < block.row_end; row += 4) {
+    for (int64_t row = block.row, rows = 0; row < block.row_end; row += rows) {
       float* to = sums + (row - block.row) * few_block;
-      switch (block.row_end - row) {
+      rows = block.row_end - row == 4 ? 2 : least(block.row_end - row, 3);
+      switch (rows) {
         case 1: dot_streams<Dot, 1>(slab, row, w_rows, to, block.col); break;
         case 2: dot_streams<Dot, 2>(slab, row, w_rows, to, block.col); break;
-        case 3: dot_streams<Dot, 3>(slab, row, w_rows, to, block.col); break;
-        default: dot_streams<Dot, 4>(slab, row, w_rows, to, block.col);
+        default: dot_streams<Dot, 3>(slab, row, w_rows, to, block.col);
       }
     }
   }

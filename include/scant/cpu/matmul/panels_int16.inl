@@ -1,5 +1,8 @@
 // The Panels that round a quantized weight, and a dense x, to int16. Each decodes a whole strip of tile_cols rows in
 // two passes, first every row's amax and then its integers, so that no pass is one long chain of dependent steps.
+//
+// A row's largest weight sets its unit, so beside an outlier the others would keep few bits. decode() returns such
+// coarse rows as a mask, and refine() then gives what their rounding lost, for a second pass of the tiles.
 
 // No sum of int16 products can overflow: a weight is at most 2^13, and the magnitudes of a chunk of x add up to less
 // than 2^18. That leaves an average value of x about 10 bits and an outlier 15, and errors of about 3e-4.
@@ -16,12 +19,17 @@ void pack_int16(const float* columns, Nibbles order, float* out, int64_t height)
     }
   }
   const F total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
-  const F unit = power_above(larger(as<I>(as<F>(amax) * (1.0F / 32767)), as<I>(total * (1.0F / 261000))));
-  const F factor = reciprocal_of_power(unit);
-  for (int64_t d = 0; d < chunk / 2; ++d) {
-    const float* low = columns + Panel::low_value(d, order) * lanes;
-    store(out + d * height,
-          join_words(to_int16(load<F>(low), factor), to_int16(load<F>(low + Panel::gap * lanes), factor)));
+  // A power of two keeps most of a bf16 x exact, but an outlier needs every bit.
+  const F unit = as<F>(larger(as<I>(power_above(as<I>(total * (1.0F / 261000)))), as<I>(as<F>(amax) * (1.0F / 32766))));
+  const F factor = divide(floats(1.0F), unit);
+  for (int64_t first = 0; first < chunk / 2; first += lanes) {
+    const float* values = columns + Panel::low_value(first, order) * lanes;
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < lanes; ++i) {
+      const float* low = values + Panel::low_value(i, Nibbles::low_first) * lanes;
+      store(out + (first + i) * height,
+            join_words(to_int16(load<F>(low), factor), to_int16(load<F>(low + Panel::gap * lanes), factor)));
+    }
   }
   store(out + chunk / 2 * height, nan_unless_finite(unit * Panel::unit_gain, amax));
 }
@@ -34,17 +42,72 @@ SCANT_DETAIL_INLINE Runs<tile_cols> strip_runs(const Matrix& w, const Block& blo
   return {w, rows, block.col, block.cols(), step};
 }
 
-// From bounds on the lanes of each row to its unit, the power of two at or below its amax, and that one's reciprocal.
-SCANT_DETAIL_INLINE void choose_units(const I (&bounds)[tile_cols], float* units, float* reciprocals) {
+// The sizes of the parts of each row of a strip, a part to a lane.
+struct StripBounds {
+  I largest[tile_cols];
+  I smallest[tile_cols];  // negated, so that the larger of two is the smaller, and parts of zeros do not count
+
+  SCANT_DETAIL_INLINE void add(int64_t row, bool first, F sizes) {
+    const I size = magnitudes(sizes);
+    largest[row] = first ? size : larger(largest[row], size);
+    smallest[row] = first ? 0U - size : larger(smallest[row], 0U - size);
+  }
+};
+
+SCANT_DETAIL_INLINE I largest_of_rows(const I (&rows)[tile_cols], int64_t first) {
+  I square[lanes];
+  SCANT_DETAIL_UNROLL
+  for (int64_t i = 0; i < lanes; ++i) square[i] = first + i < tile_cols ? rows[(first + i) % tile_cols] : I{};
+  return largest_of_each(square);
+}
+
+// Gives each row its unit, the power of two at or below its amax, and that one's reciprocal. Returns the rows that
+// have a part more than 2^spread below their unit.
+SCANT_DETAIL_INLINE uint32_t choose_units(const StripBounds& bounds, uint32_t spread, float* units,
+                                          float* reciprocals) {
+  I coarse{};
   SCANT_DETAIL_UNROLL
   for (int64_t first = 0; first < tile_cols; first += lanes) {
-    I square[lanes];
+    const I amax = largest_of_rows(bounds.largest, first);
+    const I smallest = 0U - largest_of_rows(bounds.smallest, first);
+    const I power = larger(amax & f32_infinity, dwords(1U << 23U));
+    store(reciprocals + first, divide(floats(1.0F), as<F>(power)));
+    store(units + first, nan_unless_finite(as<F>(power), amax));  // may run into the next strip's, which come later
+    I bit{};
     SCANT_DETAIL_UNROLL
-    for (int64_t i = 0; i < lanes; ++i) square[i] = first + i < tile_cols ? bounds[(first + i) % tile_cols] : I{};
-    const I amax = largest_of_each(square);
-    const F power = as<F>(larger(amax & f32_infinity, dwords(1U << 23U)));
-    store(reciprocals + first, divide(floats(1.0F), power));
-    store(units + first, nan_unless_finite(power, amax));  // may run into the next strip's, which come later
+    for (int64_t i = 0; i < lanes; ++i) bit[i] = 1U << (first + i);
+    coarse |= signed_above(power - smallest, spread << 23U) & ~equal(smallest, 0) & ~equal(power, f32_infinity) & bit;
+  }
+  return static_cast<uint32_t>(sum_of(to_float(coarse)));
+}
+
+// Replaces a strip by 2^12 times what rounding took from its coarse rows, and zeros.
+template <class Panel>
+SCANT_DETAIL_NOINLINE void refine_int16(const Matrix& w, const Block& block, uint32_t coarse, const WeightPanel& panel,
+                                        float* values) {
+  for (int64_t c = 0; c < tile_cols; ++c) {
+    float* dwords = panel.dwords + c * (chunk / 2);
+    if (c >= block.rows() || (coarse >> c & 1U) == 0) {
+      std::memset(dwords, 0, chunk / 2 * sizeof(float));
+      continue;
+    }
+    std::memset(values, 0, chunk * sizeof(float));
+    widen(w, {block.row + c, block.col, block.cols()}, Fold::blocks, values);
+    const F reciprocal = divide(floats(1.0F), floats(panel.units[c]));
+    for (int64_t d = 0; d < panel.depth; d += lanes) {
+      F low{};
+      F high{};
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < lanes; ++i) {
+        low[i] = values[Panel::low_value(d + i, w.layout.nibbles)];
+        high[i] = values[Panel::low_value(d + i, w.layout.nibbles) + Panel::gap];
+      }
+      const I had = load<I>(dwords + d);
+      low = low * reciprocal * (1 / Panel::unit_gain) - to_float(had << 16U) * 0x1p-16F;
+      high = high * reciprocal * (1 / Panel::unit_gain) - to_float(had & 0xFFFF0000U) * 0x1p-16F;
+      store(dwords + d, join_words(to_int16(low, floats(0x1p12F)), to_int16(high, floats(0x1p12F))));
+    }
+    panel.units[c] *= 0x1p-12F;
   }
 }
 
@@ -56,6 +119,7 @@ struct Fp8Int16Panel {
   static constexpr int64_t gap = 1;
   static constexpr float unit_gain = 0x1p-12F * Format::gain;  // a weight is its integer times this times its unit
   static constexpr auto pack = pack_int16<Fp8Int16Panel>;
+  static constexpr auto refine = refine_int16<Fp8Int16Panel>;
   static constexpr int64_t vectors = chunk / vector_bytes;
 
   static constexpr int64_t low_value(int64_t d, Nibbles /*order*/) { return 2 * d; }
@@ -77,8 +141,9 @@ struct Fp8Int16Panel {
     return as<F>((bits & ~equal(top, 0)) | signed_above(top, Format::format.largest));
   }
 
-  // Bounds on the scaled codes of one row. Its scales go to `scales`.
-  SCANT_DETAIL_INLINE static I bound(const uint8_t* codes, const uint8_t* quads, int64_t quad_step, float* scales) {
+  // Measures the scaled codes of row c. Its scales go to `scales`.
+  SCANT_DETAIL_INLINE static void measure(const uint8_t* codes, const uint8_t* quads, int64_t quad_step, int64_t c,
+                                          StripBounds& bounds, float* scales) {
     if constexpr (BlockLength == 32) {
       B rows[lanes] = {};
       SCANT_DETAIL_UNROLL
@@ -87,9 +152,8 @@ struct Fp8Int16Panel {
       }
       const F each = e8m0_scales(quads, quad_step);
       store(scales, each);
-      return magnitudes(largest_in_lanes(largest_of_each(rows)) * each);
+      bounds.add(c, true, largest_in_lanes(largest_of_each(rows)) * each);
     } else {
-      I bound{};
       SCANT_DETAIL_UNROLL
       for (int64_t j = 0; j < blocks; ++j) {
         B largest{};
@@ -97,26 +161,25 @@ struct Fp8Int16Panel {
         for (int64_t i = 0; i < BlockLength; i += vector_bytes)
           largest = larger(largest, load<B>(codes + j * BlockLength + i) & 0x7F);
         scales[j] = blocks == 1 ? 1.0F : read<float>(quads + j * quad_step);
-        bound = larger(bound, magnitudes(largest_in_lanes(largest) * scales[j]));
+        bounds.add(c, j == 0, largest_in_lanes(largest) * scales[j]);
       }
-      return bound;
     }
   }
 
-  static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
+  static uint32_t decode(const Matrix& w, const Block& block, const WeightPanel& panel) {
     const Runs<tile_cols> runs = strip_runs(w, block, step);
     const int64_t quad_step = runs.quad_step();
     EvenOdd halves[tile_cols][vectors];
-    I bounds[tile_cols];
+    StripBounds bounds;
     float factors[tile_cols][lanes];
     for (int64_t c = 0; c < tile_cols; ++c) {
       const uint8_t* codes = runs.codes(c);
-      bounds[c] = bound(codes, runs.scales(c), quad_step, factors[c]);
+      measure(codes, runs.scales(c), quad_step, c, bounds, factors[c]);
       SCANT_DETAIL_UNROLL
       for (int64_t v = 0; v < vectors; ++v) Format::split(load<B>(codes + v * vector_bytes), halves[c][v]);
     }
     float reciprocals[max_lanes];
-    choose_units(bounds, panel.units, reciprocals);
+    const uint32_t coarse = choose_units(bounds, 4, panel.units, reciprocals);
     // For a block of zeros a factor may overflow; the NaN that then results has low bits of 0.
     for (int64_t c = 0; c < tile_cols; ++c) {
       if constexpr (BlockLength == 32) {
@@ -135,6 +198,7 @@ struct Fp8Int16Panel {
               join_words(to_int16(half_of(both.even, i % 2), factor), to_int16(half_of(both.odd, i % 2), factor)));
       }
     }
+    return coarse;
   }
 };
 
@@ -148,6 +212,7 @@ struct Fp4Int16Panel {
   static constexpr float top = Scales::block == 16 ? 256.0F : 512.0F;
   static constexpr float unit_gain = 0.5F * Scales::gain / top;
   static constexpr auto pack = pack_int16<Fp4Int16Panel>;
+  static constexpr auto refine = refine_int16<Fp4Int16Panel>;
 
   static constexpr int64_t low_value(int64_t d, Nibbles order) {
     const int64_t vector = d / lanes;
@@ -166,13 +231,12 @@ struct Fp4Int16Panel {
   }
 
   template <int64_t Steps>
-  SCANT_DETAIL_INLINE static void decode_steps(const Runs<tile_cols>& runs, float* strip, float* units) {
+  SCANT_DETAIL_INLINE static uint32_t decode_steps(const Runs<tile_cols>& runs, float* strip, float* units) {
     const int64_t quad_step = runs.quad_step();
     I codes[tile_cols][Steps][2];
     F scales[tile_cols][Steps];
-    I bounds[tile_cols];
+    StripBounds bounds;
     for (int64_t c = 0; c < tile_cols; ++c) {
-      I bound{};
       SCANT_DETAIL_UNROLL
       for (int64_t i = 0; i < Steps; ++i) {
         const Fp4Codes both = load_fp4_step(runs.codes(c) + i * (step / 2));
@@ -181,12 +245,11 @@ struct Fp4Int16Panel {
         // Some quantizers give a block of zeros the scale 1, which must not cost its neighbours their precision.
         const F used = as<F>(~equal((both.first | both.second) & 0x77777777U, 0) & bits_of(1.0F));
         scales[c][i] = Scales::load_step(runs.scales(c) + i * Scales::quads * quad_step, quad_step) * used;
-        bound = larger(bound, magnitudes(scales[c][i]));
+        bounds.add(c, i == 0, scales[c][i]);
       }
-      bounds[c] = bound;
     }
     float reciprocals[max_lanes];
-    choose_units(bounds, units, reciprocals);
+    const uint32_t coarse = choose_units(bounds, Scales::block == 16 ? 5 : 9, units, reciprocals);
     for (int64_t c = 0; c < tile_cols; ++c) {
       float* out = strip + c * (chunk / 2);
       SCANT_DETAIL_UNROLL
@@ -197,11 +260,12 @@ struct Fp4Int16Panel {
         expand(codes[c][i][1], multipliers, out + (8 * i + 4) * lanes);
       }
     }
+    return coarse;
   }
 
-  static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
+  static uint32_t decode(const Matrix& w, const Block& block, const WeightPanel& panel) {
     const Runs<tile_cols> runs = strip_runs(w, block, step);
     if (block.cols() > step) return decode_steps<chunk / step>(runs, panel.dwords, panel.units);
-    decode_steps<1>(runs, panel.dwords, panel.units);
+    return decode_steps<1>(runs, panel.dwords, panel.units);
   }
 };

@@ -1,7 +1,7 @@
 // Which kernel runs a problem. The choice depends on layouts and sizes alone, never on values or threads.
 
 // Up to this many rows, decoding in registers beats a tile whose vectors are partly empty.
-inline constexpr int64_t few_rows = most(4, lanes / 2);
+inline constexpr int64_t few_rows = lanes == 8 ? max_few_rows : 6;
 
 template <class Dot>
 inline constexpr MatmulKernel f32_dot = few_rows_kernel<Dot>("f32 dot");

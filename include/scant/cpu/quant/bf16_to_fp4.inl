@@ -111,7 +111,7 @@ void quantize_bf16_to_fp4(const Bf16ToFp4Job& job, const Block& block) {
         }
         store(to + (i >> 1), in_order(pack_bytes(bytes)) ^ 0x80);
       }
-      if (scales.has_dead_blocks)
+      if (scales.may_have_dead_blocks)
         clear_dead_blocks({scales.factors, block_shift(p.y.layout.scaling)}, piece.count, DType::e2m1, to);
       commit(p.y, piece, to);
     }

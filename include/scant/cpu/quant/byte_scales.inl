@@ -19,7 +19,7 @@ SCANT_DETAIL_INLINE I amax_of_blocks(const float* values) {
 struct RunScales {
   uint8_t codes[code_run / 16];
   float factors[code_run / 16];
-  bool has_dead_blocks = false;
+  bool may_have_dead_blocks = false;
 };
 
 // One lane for each block of a run.
@@ -45,9 +45,9 @@ SCANT_DETAIL_INLINE void choose_scales(RunLanes& codes, int64_t vectors, float g
       factors = decode_e8m0(codes[j]);
     }
     store(out.factors + j * lanes, factors);
-    dead = larger(dead, magnitudes(factors) - 1U);  // 0 wraps around, to above NaN
+    dead = larger(dead, magnitudes(factors) - (1U << 23U));  // 0 and subnormals wrap around, to above NaN
   }
-  out.has_dead_blocks = largest_of(dead) >= f32_infinity;
+  out.may_have_dead_blocks = largest_of(dead) >= f32_infinity - (1U << 23U);
   for (int64_t j = 0; j < vectors; j += 4) {
     // pack_bytes() saturates signed values, so codes pass through it with their top bit flipped.
     I four[4];
@@ -83,7 +83,7 @@ void quantize_with_byte_scales(const QuantizeProblem& p, const Block& block) {
       choose_scales<BlockLength>(amax, vectors, global, offset, scales);
       write_byte_scales(scales.codes, blocks, p.y, r, k / BlockLength);
       write_codes<false>(run, {scales.factors, block_shift(p.y.layout.scaling)}, p.y, piece,
-                         {2 * code_run * run.source_size, scales.has_dead_blocks});
+                         {2 * code_run * run.source_size, scales.may_have_dead_blocks});
     }
   }
 }

@@ -91,11 +91,11 @@ SCANT_DETAIL_NOINLINE void encode_as(const FloatRun& run, int64_t count, Divisor
   }
 }
 
-// A block whose factor is 0 or NaN has codes of 0. That is rare, so it is mended afterwards.
+// Dead blocks are rare, so they are mended afterwards.
 inline void clear_dead_blocks(Divisors by, int64_t count, DType format, uint8_t* codes) {
   for (int64_t j = 0, k = 0; k < count; ++j) {
     const int64_t length = least(int64_t{1} << by.shift, count - k);
-    if (magnitude_of(by.factors[j]) == 0 || is_nan(by.factors[j])) {
+    if (is_dead(by.factors[j])) {
       std::memset(codes + stored_bytes(format, k), 0, static_cast<std::size_t>(stored_bytes(format, length)));
     }
     k += length;

@@ -1,0 +1,143 @@
+// Products whose error must be small against the result itself, and not only against the operands' norms.
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "scant/matmul.hpp"
+#include "support/assertions.hpp"
+#include "support/matrix.hpp"
+#include "support/products.hpp"
+#include "support/random.hpp"
+#include "support/targets.hpp"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace scant::test {
+namespace {
+
+SCANT_TARGET_SUITE(Precision, all_targets());
+
+// Values from -1 to 1. Columns in [first, first + count) of every 256 are multiplied by `factor`.
+std::vector<float> with_channels(int64_t rows, int64_t cols, int64_t first, int64_t count, float factor,
+                                 uint64_t seed) {
+  Random random(seed);
+  std::vector<float> values;
+  for (int64_t i = 0; i < rows * cols; ++i) {
+    const int64_t channel = i % cols % 256 - first;
+    values.push_back(static_cast<float>(random.between(-99999, 99999)) / 99999 *
+                     (channel >= 0 && channel < count ? factor : 1.0F));
+  }
+  return values;
+}
+
+double error_against_reference(const Context& ctx, const Operand& x, const Operand& w) {
+  std::vector<float> got(static_cast<std::size_t>(x.rows() * w.rows()));
+  std::vector<float> want(got.size());
+  MatmulOptions plain;
+  plain.backend = "reference";
+  EXPECT_TRUE(succeeded(matmul(ctx, x, w, view(got, {x.rows(), w.rows()}))));
+  EXPECT_TRUE(succeeded(matmul(ctx, x, w, view(want, {x.rows(), w.rows()}), plain)));
+  double error = 0;
+  double norm = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    error += std::pow(double{got[i]} - double{want[i]}, 2);
+    norm += std::pow(double{want[i]}, 2);
+  }
+  return std::sqrt(error / norm);
+}
+
+constexpr Layout weight_layouts[] = {fp8_per_row,
+                                     fp8_per_row.with(DType::e5m2),
+                                     fp8_128x128,
+                                     mxfp8,
+                                     mxfp4,
+                                     nvfp4,
+                                     nvfp4.with(Swizzle::tile_32_4_4).with(Nibbles::high_first)};
+
+// The other suites rely on this to reach both kinds of kernel.
+TEST_P(Precision, TiledRowsAreTiledAndThreeAreNot) {
+  const Context ctx = GetParam().make({}, {});
+  const Matrix w = random_matrix(mxfp4, 4, 64, 1);
+  std::vector<float> x(tiled_rows * 64);
+  std::vector<float> y(tiled_rows * 4);
+  for (const int64_t rows : {3, tiled_rows}) {
+    const Result<Resolution> chosen =
+        explain_matmul(ctx, view(x.data(), {rows, 64}), w.operand(), view(y.data(), {rows, 4}));
+    ASSERT_TRUE(succeeded(chosen));
+    EXPECT_EQ(chosen->kernel.find("tiles") != std::string::npos, rows == tiled_rows) << chosen->kernel;
+  }
+}
+
+TEST_P(Precision, OutlierWeightsOnQuietChannelsLeaveTheOthersTheirBits) {
+  const Context ctx = GetParam().make({}, {});
+  for (const int64_t width : {1, 16}) {
+    for (const float factor : {30.0F, 300.0F, 3000.0F}) {
+      const std::vector<float> x = with_channels(17, 608, 37, width, 0, 1);
+      const std::vector<float> w = with_channels(26, 608, 37, width, factor, 2);
+      for (const Layout layout : weight_layouts) {
+        const Result<Quantized> q = quantized(ctx, view(w, {26, 608}), layout);
+        ASSERT_TRUE(q.ok());
+        EXPECT_LT(error_against_reference(ctx, view(x, {17, 608}), *q), 3e-3) << layout << ", outliers of " << factor;
+      }
+    }
+  }
+}
+
+TEST_P(Precision, OutlierActivationsOnDeadChannelsGetAllOfInt16) {
+  const Context ctx = GetParam().make({}, {});
+  const std::vector<float> x = with_channels(17, 512, 5, 1, 300, 3);
+  const std::vector<float> w = with_channels(26, 512, 5, 1, 0, 4);
+  for (const Layout layout : weight_layouts) {
+    const Result<Quantized> q = quantized(ctx, view(w, {26, 512}), layout);
+    ASSERT_TRUE(q.ok());
+    for (const int64_t rows : {2, 17})
+      EXPECT_LT(error_against_reference(ctx, view(x.data(), {rows, 512}), *q), 4e-3) << layout;
+  }
+}
+
+TEST_P(Precision, LongDenseSumsOfOneSignStayAccurate) {
+  constexpr int64_t k = 65536;
+  const std::vector<float> x(k, 0.1F);
+  const std::vector<float> w(2 * k, 1.0F);
+  const Context ctx = GetParam().make({}, {});
+  EXPECT_LT(error_against_reference(ctx, view(x, {1, k}), view(w, {2, k})), 2e-5);
+  EXPECT_LT(error_against_reference(ctx, view(x, {1, k}), view(w, {k, 2}).transposed()), 2e-5);
+}
+
+TEST_P(Precision, TwoScalesWhoseProductLeavesTheRangeOfF32) {
+  const Context ctx = GetParam().make({}, {});
+  const Matrix tiny = filled_matrix(fp8_per_row.with(DType::e5m2), 2, 128, 57344, 1e-23);
+  const Matrix huge = filled_matrix(fp8_per_row, 2, 128, 0x1p-9, 1e20);
+  EXPECT_LT(error_against_reference(ctx, tiny.operand(), tiny.operand()), 2e-5);
+  EXPECT_LT(error_against_reference(ctx, huge.operand(), huge.operand()), 2e-5);
+}
+
+TEST_P(Precision, ZerosQuantizeToZerosWhereSubnormalsAreReadAsZero) {
+#ifdef __x86_64__
+  const Context ctx = GetParam().make({}, {});
+  const std::vector<uint32_t> zeros(16384);
+  for (const Layout layout : all_layouts()) {
+    for (const DType dtype : wide_dtypes) {
+      for (const char* backend : {"cpu", "reference"}) {
+        QuantizeOptions options;
+        options.backend = backend;
+        const unsigned mode = _mm_getcsr();
+        _mm_setcsr(mode | 0x8040U);
+        const Result<Quantized> q = quantized(ctx, view(zeros.data(), dtype, {32, 256}), layout, options);
+        _mm_setcsr(mode);
+        ASSERT_TRUE(q.ok());
+        const View codes = q->operand().data();
+        const auto* first = static_cast<const uint8_t*>(codes.data());
+        EXPECT_EQ(std::count(first, first + codes.size(), 0), codes.size()) << layout << " on " << backend;
+      }
+    }
+  }
+#else
+  GTEST_SKIP() << "the mode is set through an x86 register";
+#endif
+}
+
+}  // namespace
+}  // namespace scant::test
