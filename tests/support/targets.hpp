@@ -30,6 +30,8 @@ class OnEachTarget : public testing::TestWithParam<Target> {
 }  // namespace scant::test
 
 // Declares a suite for TEST_P, whose GetParam() is a Target.
+// NOLINTBEGIN(bugprone-macro-parentheses): Suite is a name.
 #define SCANT_TARGET_SUITE(Suite, targets)   \
   using Suite = ::scant::test::OnEachTarget; \
   INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(targets), ::scant::test::test_name_of)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -39,10 +39,11 @@ class [[nodiscard]] Status {
 template <class T>
 class [[nodiscard]] Result {
  public:
-  Result(T value) : value_(std::move(value)) {}
-  Result(Status failure) : status_(std::move(failure)) {
-    if (status_.ok()) status_ = Status(StatusCode::invalid_argument, "Result: made from a success with no value");
-  }
+  Result(const T& value) : value_(value) {}
+  Result(T&& value) : value_(std::move(value)) {}
+  Result(Status failure)
+      : status_(failure.ok() ? Status(StatusCode::invalid_argument, "Result: made from a success with no value")
+                             : std::move(failure)) {}
 
   bool ok() const { return value_.has_value(); }
   const Status& status() const { return status_; }

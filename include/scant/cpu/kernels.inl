@@ -18,8 +18,10 @@
 #include "scant/cpu/matmul/dot_fp4.inl"
 #include "scant/cpu/matmul/tiles.inl"
 #include "scant/cpu/matmul/many_rows.inl"
-#include "scant/cpu/matmul/panels.inl"
-#include "scant/cpu/matmul/panels_int16.inl"
+#include "scant/cpu/matmul/panel_float.inl"
+#include "scant/cpu/matmul/int16.inl"
+#include "scant/cpu/matmul/panel_fp8.inl"
+#include "scant/cpu/matmul/panel_fp4.inl"
 #include "scant/cpu/matmul/select.inl"
 // clang-format on
 

@@ -92,8 +92,7 @@ class Epilogue {
     const F row_factor = floats(slab_.row_factors[row]);
     const int64_t cols = block_.cols();
     for (int64_t i = 0; i < cols; i += lanes) {
-      // Factors on opposite sides of 1 must meet first. Two on one side can leave f32's range where the result does
-      // not.
+      // The two factors meet first, unless their product leaves f32's range, which the result need not.
       const F sum = load<F>(sums + i);
       const F col_factor = load<F>(factors_ + i);
       const F both = row_factor * col_factor;

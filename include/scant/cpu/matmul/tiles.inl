@@ -3,8 +3,9 @@
 // Vectors run down the rows of x, which is packed that way once, and weights are broadcast. So a weight is decoded
 // along K as it lies in memory, in whatever order suits its decoder, and never has to be transposed.
 //
-// A Math says what a dword holds (one f32, or two 16-bit values) and how dwords multiply. A Panel decodes a chunk of w
-// to dwords, and packs x to match.
+// A Math says what a dword holds (one f32, or two 16-bit values) and how dwords multiply. A Panel has two functions.
+// decode() fills a WeightPanel from a block of w that is at most a chunk wide, padded with zeros to `step` values.
+// pack() gets a chunk of `lanes` rows of x as one vector for each k, and writes dword d to out + d * height.
 
 // 6 columns of sums take 12 of 16 registers, or 24 of 32. The rest hold x, a broadcast weight and a product.
 inline constexpr int64_t tile_vectors = registers / 8;

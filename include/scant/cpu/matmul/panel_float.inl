@@ -1,7 +1,4 @@
-// The Panels of tiles.inl.
-//
-// decode() fills the panel from a block of w that is at most a chunk wide, padded with zeros to `step` values.
-// pack() gets a chunk of `lanes` rows of x as one vector for each k, and writes dword d to out + d * height.
+// The Panels in f32 and bf16, which serve every format.
 
 struct F32Panel {
   static constexpr int64_t step = float_step;

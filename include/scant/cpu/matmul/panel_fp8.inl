@@ -1,0 +1,91 @@
+// The int16 Panel of FP8 weights.
+
+// Rounds the scaled weights of a chunk to 13 bits under their largest. e4m3 is exact down to 2^-9 of that.
+// BlockLength is 32, 128, or a chunk where the scale covers the row.
+template <class Format, int64_t BlockLength>
+struct Fp8Int16Panel {
+  static constexpr int64_t step = chunk;
+  static constexpr int64_t gap = 1;
+  static constexpr float unit_gain = 0x1p-12F * Format::gain;  // a weight is its integer times this times its unit
+  static constexpr auto pack = pack_int16<Fp8Int16Panel>;
+  static constexpr auto refine = refine_int16<Fp8Int16Panel>;
+  static constexpr int64_t vectors = chunk / vector_bytes;
+  static constexpr int64_t blocks = chunk / BlockLength;
+
+  static constexpr int64_t low_value(int64_t d, Nibbles /*order*/) { return 2 * d; }
+
+  // Block j's scale in lane j.
+  SCANT_DETAIL_INLINE static F e8m0_scales(const uint8_t* quads, int64_t quad_step) {
+    I placement{};
+    SCANT_DETAIL_UNROLL
+    for (uint32_t i = 0; i < lanes; ++i) placement[i] = 0x80808000U + i % 8;
+    return decode_e8m0(as<I>(look_up(load_quads<2>(quads, quad_step), as<B>(placement))));
+  }
+
+  // The largest of each lane's four codes, divided by the gain. A subnormal code comes out a little high.
+  SCANT_DETAIL_INLINE static F largest_in_lanes(B unsigned_codes) {
+    const I top = largest_byte_in_lanes(unsigned_codes) >> 24U;
+    const I bits = (top << (23 - Format::format.mantissa_bits)) + ((127U - f16_format.bias()) << 23U);
+    return as<F>((bits & ~equal(top, 0)) | signed_above(top, Format::format.largest));
+  }
+
+  // Measures the scaled codes of row c. Its scales go to `scales`.
+  SCANT_DETAIL_INLINE static void measure(const uint8_t* codes, const uint8_t* quads, int64_t quad_step, int64_t c,
+                                          StripBounds& bounds, float* scales) {
+    if constexpr (BlockLength == 32) {
+      B rows[lanes] = {};
+      SCANT_DETAIL_UNROLL
+      for (int64_t j = 0; j < blocks; ++j) {
+        rows[j] = (lanes == 8 ? load<B>(codes + 32 * j) : as<B>(load_words_as_dwords(codes + 32 * j))) & 0x7F;
+      }
+      const F each = e8m0_scales(quads, quad_step);
+      store(scales, each);
+      bounds.add(c, true, largest_in_lanes(largest_of_each(rows)) * each);
+    } else {
+      SCANT_DETAIL_UNROLL
+      for (int64_t j = 0; j < blocks; ++j) {
+        B largest{};
+        SCANT_DETAIL_UNROLL
+        for (int64_t i = 0; i < BlockLength; i += vector_bytes)
+          largest = larger(largest, load<B>(codes + j * BlockLength + i) & 0x7F);
+        scales[j] = blocks == 1 ? 1.0F : read<float>(quads + j * quad_step);
+        bounds.add(c, j == 0, largest_in_lanes(largest) * scales[j]);
+      }
+    }
+  }
+
+  static uint32_t decode(const Matrix& w, const Block& block, const WeightPanel& panel) {
+    const Runs<tile_cols> runs = strip_runs(w, block, step);
+    const int64_t quad_step = runs.quad_step();
+    EvenOdd halves[tile_cols][vectors];
+    StripBounds bounds;
+    float factors[tile_cols][lanes];
+    for (int64_t c = 0; c < tile_cols; ++c) {
+      const uint8_t* codes = runs.codes(c);
+      measure(codes, runs.scales(c), quad_step, c, bounds, factors[c]);
+      SCANT_DETAIL_UNROLL
+      for (int64_t v = 0; v < vectors; ++v) Format::split(load<B>(codes + v * vector_bytes), halves[c][v]);
+    }
+    float reciprocals[max_lanes];
+    const uint32_t coarse = choose_units(bounds, 4, panel.units, reciprocals);
+    // For a block of zeros a factor may overflow; the NaN that then results has low bits of 0.
+    for (int64_t c = 0; c < tile_cols; ++c) {
+      if constexpr (BlockLength == 32) {
+        store(factors[c], load<F>(factors[c]) * reciprocals[c] * 4096.0F);
+      } else {
+        for (int64_t j = 0; j < blocks; ++j) factors[c][j] = factors[c][j] * reciprocals[c] * 4096.0F;
+      }
+    }
+    float* out = panel.dwords;
+    for (int64_t c = 0; c < tile_cols; ++c, out += chunk / 2) {
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < 2 * vectors; ++i) {
+        const F factor = floats(factors[c][i * 2 * lanes / BlockLength]);
+        const EvenOdd& both = halves[c][i / 2];
+        store(out + i * lanes,
+              join_words(to_int16(half_of(both.even, i % 2), factor), to_int16(half_of(both.odd, i % 2), factor)));
+      }
+    }
+    return coarse;
+  }
+};
