@@ -2,7 +2,7 @@
 
 template <class V>
 SCANT_DETAIL_INLINE __m256i raw(V v) {
-  return reinterpret_cast<__m256i>(v);
+  return as<__m256i>(v);
 }
 
 SCANT_DETAIL_INLINE __m128i load_half(const uint8_t* from) {

@@ -3,7 +3,7 @@
 
 template <class V>
 SCANT_DETAIL_INLINE __m512i raw(V v) {
-  return reinterpret_cast<__m512i>(v);
+  return as<__m512i>(v);
 }
 
 SCANT_DETAIL_INLINE __m256i load_half(const uint8_t* from) {
