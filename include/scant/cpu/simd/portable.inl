@@ -25,7 +25,12 @@ SCANT_DETAIL_INLINE uint32_t largest_of(I v) {
 template <int Parity>
 SCANT_DETAIL_INLINE I alternate_dwords(I a, I b) {
   I v{};
-  for (int i = 0; i < lanes; ++i) v[i] = (i % 4 < 2 ? a : b)[(i & ~3) + 2 * (i & 1) + Parity];
+  for (int i = 0; i < lanes; i += 4) {
+    v[i] = a[i + Parity];
+    v[i + 1] = a[i + Parity + 2];
+    v[i + 2] = b[i + Parity];
+    v[i + 3] = b[i + Parity + 2];
+  }
   return v;
 }
 
@@ -89,9 +94,13 @@ SCANT_DETAIL_INLINE void store_words_as_bytes(uint8_t* to, W v) {
 
 // The values at even places, and those at odd places.
 SCANT_DETAIL_INLINE Pair split_even_odd(Pair values) {
+  float all[2 * lanes];
+  store(all, values.low);
+  store(all + lanes, values.high);
   Pair parts{};
-  for (int i = 0; i < 2 * lanes; ++i) {
-    (i % 2 == 0 ? parts.low : parts.high)[i / 2] = (i < lanes ? values.low : values.high)[i % lanes];
+  for (int i = 0; i < lanes; ++i) {
+    parts.low[i] = all[2 * i];
+    parts.high[i] = all[2 * i + 1];
   }
   return parts;
 }
@@ -149,14 +158,15 @@ SCANT_DETAIL_INLINE B load_quads(const uint8_t* from, int64_t step) {
 // a * b / 2^15 on signed words, rounded.
 SCANT_DETAIL_INLINE W multiply_high(W a, W b) {
   for (int i = 0; i < 2 * lanes; ++i)
-    a[i] = static_cast<uint16_t>((as<SignedW>(a)[i] * as<SignedW>(b)[i] + 0x4000) >> 15);
+    a[i] = static_cast<uint16_t>((static_cast<int16_t>(a[i]) * static_cast<int16_t>(b[i]) + 0x4000) >> 15);
   return a;
 }
 
 // Signed words, multiplied and summed in pairs.
 SCANT_DETAIL_INLINE I multiply_word_pairs(W a, W b) {
   I v{};
-  for (int i = 0; i < 2 * lanes; ++i) v[i / 2] += static_cast<uint32_t>(as<SignedW>(a)[i] * as<SignedW>(b)[i]);
+  for (int i = 0; i < 2 * lanes; ++i)
+    v[i / 2] += static_cast<uint32_t>(static_cast<int16_t>(a[i]) * static_cast<int16_t>(b[i]));
   return v;
 }
 
