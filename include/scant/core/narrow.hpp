@@ -25,7 +25,6 @@ inline float float_of(uint32_t bits) { return bit_cast<float>(bits); }
 // As integers, magnitudes keep their order, with infinity and then NaN on top.
 inline uint32_t magnitude_of(float x) { return bits_of(x) & ~f32_sign; }
 inline bool is_nan(float x) { return magnitude_of(x) > f32_infinity; }
-inline bool is_finite(float x) { return magnitude_of(x) < f32_infinity; }
 
 // Codes are given without their sign. A format with no infinity has `infinity` 0.
 struct FloatFormat {

@@ -74,7 +74,7 @@ inline void commit(const MutMatrix& m, const Piece& piece, const uint8_t* writte
 // The address may lie outside any buffer.
 SCANT_DETAIL_INLINE void prefetch(const void* base, int64_t offset) {
   __asm__ volatile("");  // g++ takes a function that only prefetches for one with no effect, and drops calls to it
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic past a buffer's end would be undefined.
+  // Through an integer, since pointer arithmetic past a buffer's end would be undefined.
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)));
 }
 
