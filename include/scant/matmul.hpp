@@ -4,6 +4,7 @@
 #include "scant/matmul/checks.hpp"
 #include "scant/matmul/options.hpp"
 #include "scant/matmul/plan.hpp"
+#include "scant/matmul/repack.hpp"
 #include "scant/quant.hpp"
 
 namespace scant {
@@ -15,11 +16,17 @@ inline Status matmul(const Context& ctx, const PlanState* plan, const Operand& x
   if (!p.ok()) return p.status();
   SCANT_DETAIL_TRY(check_matmul_memory(x, w, y, options));
   if (plan != nullptr) SCANT_DETAIL_TRY(plan->check_fits(*p, options.backend));
-  const auto backend = resolve(ctx, matmul_request("matmul", *p, plan != nullptr ? plan->backend : options.backend));
+  Request request = matmul_request("matmul", *p, plan != nullptr ? plan->full_name : options.backend);
+  if (plan != nullptr) request.problem = nullptr;  // a predicate may search for an algorithm
+  const auto backend = resolve(ctx, request);
   if (!backend.ok() || y.size() == 0) return backend.status();
+  MatmulChoice choice;
+  if (plan != nullptr) choice = plan->choice;
+  SCANT_DETAIL_TRY(choose(ctx, **backend, *p, plan != nullptr ? Purpose::planned_call : Purpose::call, choice));
   const ContextState& state = state_of(ctx);
-  return state.with_scratch("matmul", workspace_bytes(ctx, **backend, *p),
-                            [&](uint8_t* scratch) { matmul_kernels(**backend).run(state.executor(), *p, scratch); });
+  return state.with_scratch("matmul", workspace_bytes(ctx, choice), [&](uint8_t* scratch) {
+    return matmul_kernels(**backend).run(state, *p, choice, scratch);
+  });
 }
 
 }  // namespace detail
@@ -37,7 +44,7 @@ inline Status matmul(const Context& ctx, const MatmulPlan& plan, const Operand& 
   return detail::matmul(ctx, &detail::state_of(plan), x, w, y, options);
 }
 
-// Checks a call and settles its back end and workspace size. Of the memory it reads only a given input_scale.
+// Checks a call and settles its back end, algorithm and workspace size. It reads only an input_scale on the host.
 inline Result<MatmulPlan> plan_matmul(const Context& ctx, const Operand& x, const Operand& w, const MutView& y,
                                       const MatmulOptions& options = {}) {
   using namespace detail;
@@ -45,7 +52,10 @@ inline Result<MatmulPlan> plan_matmul(const Context& ctx, const Operand& x, cons
   if (!p.ok()) return p.status();
   const auto backend = resolve(ctx, matmul_request("plan_matmul", *p, options.backend));
   if (!backend.ok()) return backend.status();
-  return MatmulPlan({MatmulSignature(*p), x.rows(), (*backend)->name, workspace_bytes(ctx, **backend, *p)});
+  MatmulChoice choice{};
+  SCANT_DETAIL_TRY(choose(ctx, **backend, *p, Purpose::plan, choice));
+  return MatmulPlan({MatmulSignature(*p), x.rows(), (*backend)->name, (*backend)->full_name(),
+                     workspace_bytes(ctx, choice), choice, describe(ctx, **backend, *p, choice)});
 }
 
 // The back end and kernel that this call would run, and why each other back end would not.
@@ -56,7 +66,12 @@ inline Result<Resolution> explain_matmul(const Context& ctx, const Operand& x, c
   if (!p.ok()) return p.status();
   const Request request = matmul_request("explain_matmul", *p, options.backend);
   Result<Resolution> resolution = explain(ctx, request);
-  if (resolution.ok()) resolution->kernel.append(" ").append(matmul_kernels(**resolve(ctx, request)).kernel_name(*p));
+  if (!resolution.ok()) return resolution;
+  const auto backend = resolve(ctx, request);
+  if (!backend.ok()) return backend.status();
+  MatmulChoice choice{};
+  SCANT_DETAIL_TRY(choose(ctx, **backend, *p, Purpose::call, choice));
+  resolution->kernel = describe(ctx, **backend, *p, choice);
   return resolution;
 }
 

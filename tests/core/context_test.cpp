@@ -29,6 +29,7 @@ uintptr_t fill_scratch(const Context& ctx, int64_t bytes) {
   EXPECT_TRUE(succeeded(detail::state_of(ctx).with_scratch("op", bytes + detail::cache_line, [&](uint8_t* memory) {
     std::memset(memory, 0, static_cast<std::size_t>(bytes));
     address = reinterpret_cast<uintptr_t>(memory);
+    return Status();
   })));
   return address;
 }
@@ -87,8 +88,10 @@ TEST(Context, RefusesASecondCallWhileOneRuns) {
   const Product p = small_product();
   const Grid y(DType::f32, 3, 5);
   Status second;
-  ASSERT_TRUE(succeeded(detail::state_of(ctx).with_scratch(
-      "first", 0, [&](uint8_t* /*memory*/) { std::thread([&] { second = multiply(ctx, p, y); }).join(); })));
+  ASSERT_TRUE(succeeded(detail::state_of(ctx).with_scratch("first", 0, [&](uint8_t* /*memory*/) {
+    std::thread([&] { second = multiply(ctx, p, y); }).join();
+    return Status();
+  })));
   EXPECT_TRUE(refused(second, "one at a time"));
   EXPECT_TRUE(y.untouched());
   EXPECT_TRUE(succeeded(multiply(ctx, p, y)));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "scant/core/device.hpp"
 #include "scant/core/text.hpp"
@@ -42,6 +43,12 @@ struct Backend {
   const void* kernels = nullptr;  // the family's table of functions
   // Optional. `problem` has the family's type. When it declines, it adds the reason to `why` unless that is null.
   bool (*accepts)(const Backend& self, const void* problem, Text* why) = nullptr;
+  const void* state = nullptr;  // for accepts()
+  // Where several share a name, this tells them apart, as in "cuda/mma". Either may be forced.
+  const char* alias = nullptr;
+
+  const char* full_name() const { return alias != nullptr ? alias : name; }
+  bool answers_to(std::string_view asked) const { return asked == name || asked == full_name(); }
 };
 
 }  // namespace detail

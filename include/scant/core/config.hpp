@@ -15,6 +15,13 @@
 #define SCANT_DETAIL_COLD
 #endif
 
+// For the few helpers that device code shares.
+#ifdef __CUDACC__
+#define SCANT_DETAIL_SHARED __host__ __device__
+#else
+#define SCANT_DETAIL_SHARED
+#endif
+
 // Returns from the calling function if the expression gives a failed Status.
 #define SCANT_DETAIL_TRY(...)                                             \
   do {                                                                    \

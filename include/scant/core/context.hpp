@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 #include "scant/core/backend.hpp"
@@ -13,6 +14,7 @@
 namespace scant {
 
 // Scratch memory that the caller lends, at any alignment. With none, a CPU context owns one that grows as needed.
+// On a device it is that device's memory, and never grows, since graphs point into it.
 struct Workspace {
   void* data = nullptr;
   int64_t bytes = 0;
@@ -22,12 +24,23 @@ class Context;
 
 namespace detail {
 
+// What cuBLASLt asks of its workspace.
+inline constexpr int64_t device_alignment = 256;
+
+// `alignment` is a power of two.
+inline uint8_t* aligned_up(void* memory, int64_t alignment) {
+  return static_cast<uint8_t*>(memory) +
+         ((0 - reinterpret_cast<uintptr_t>(memory)) & static_cast<uintptr_t>(alignment - 1));
+}
+
 class ContextState {
  public:
   static constexpr int max_backends = 16;
 
-  ContextState(Device device, const Executor& executor, const Workspace& lent)
-      : device_(device), executor_(executor), lent_(lent) {}
+  using DeviceState = std::unique_ptr<void, void (*)(void*)>;
+
+  ContextState(Device device, const Executor& executor, const Workspace& lent, DeviceState state = {nullptr, nullptr})
+      : device_(device), executor_(executor), lent_(lent), device_state_(std::move(state)) {}
 
   // False if the context is full.
   bool add(const Backend& backend) {
@@ -38,10 +51,13 @@ class ContextState {
 
   Device device() const { return device_; }
   const Executor& executor() const { return executor_; }
+  const void* device_state() const { return device_state_.get(); }
+  int64_t lent_bytes() const { return lent_.data != nullptr ? lent_.bytes : 0; }
+  int64_t scratch_alignment() const { return device_.kind() == DeviceKind::cuda ? device_alignment : cache_line; }
   const Backend* begin() const { return backends_; }
   const Backend* end() const { return backends_ + count_; }
 
-  // Calls use(memory) with `bytes` of scratch. The need includes a cache line of slack, which is spent on aligning it.
+  // Returns use(memory), with `bytes` of scratch. The need includes scratch_alignment() bytes to spend on aligning it.
   template <class Use>
   Status with_scratch(const char* op, int64_t bytes, const Use& use) const {
     // Two calls that shared the scratch would give wrong numbers in silence.
@@ -50,8 +66,8 @@ class ContextState {
     }
     Status status = make_room(op, bytes);
     if (status.ok()) {
-      auto* memory = static_cast<uint8_t*>(lent_.data != nullptr ? lent_.data : owned_.data());
-      use(bytes == 0 ? nullptr : memory + (0 - reinterpret_cast<uintptr_t>(memory)) % cache_line);
+      void* memory = lent_.data != nullptr ? lent_.data : owned_.data();
+      status = use(bytes == 0 ? nullptr : aligned_up(memory, scratch_alignment()));
     }
     busy_.flag.store(false, std::memory_order_release);
     return status;
@@ -67,15 +83,16 @@ class ContextState {
   };
 
   Status make_room(const char* op, int64_t bytes) const {
-    if (lent_.data == nullptr) return owned_.reserve(op, bytes);
-    if (bytes <= lent_.bytes) return {};
-    return fail(StatusCode::out_of_memory, op, ": the workspace has ", lent_.bytes, " bytes, but this call needs ",
+    if (lent_.data == nullptr && device_.kind() != DeviceKind::cuda) return owned_.reserve(op, bytes);
+    if (bytes <= lent_bytes()) return {};
+    return fail(StatusCode::out_of_memory, op, ": the workspace has ", lent_bytes(), " bytes, but this call needs ",
                 bytes, "; a plan gives the size ahead");
   }
 
   Device device_;
   Executor executor_;
   Workspace lent_;
+  DeviceState device_state_;
   mutable Buffer owned_;
   mutable Busy busy_;
   Backend backends_[max_backends];
@@ -96,7 +113,7 @@ class Context {
 
   // Grows an owned workspace now, so that no later call that fits has to. With a lent one it only checks the size.
   Status reserve(int64_t bytes) {
-    return state_.with_scratch("reserve", bytes, [](uint8_t* /*memory*/) {});
+    return state_.with_scratch("reserve", bytes, [](uint8_t* /*memory*/) { return Status(); });
   }
 
  private:

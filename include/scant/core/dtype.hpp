@@ -38,7 +38,7 @@ struct detail::Names<DType> {
 };
 
 // Bytes in one stored element; for e2m1 that is a pair of codes.
-constexpr int64_t size_of(DType dtype) {
+SCANT_DETAIL_SHARED constexpr int64_t size_of(DType dtype) {
   switch (dtype) {
     case DType::f16:
     case DType::bf16:

@@ -13,7 +13,7 @@
 namespace scant {
 
 struct Declined {
-  std::string backend{};
+  std::string backend{};  // as it can be forced, such as "cuda/cublaslt"
   std::string reason{};
 };
 
@@ -36,7 +36,7 @@ struct Request {
 };
 
 inline bool admits(const Backend& backend, Device device, const Request& request, Text* why) {
-  if (request.is_forced() && request.forced != backend.name) {
+  if (request.is_forced() && !backend.answers_to(request.forced)) {
     if (why != nullptr) why->add("\"", request.forced, "\" was requested");
     return false;
   }
@@ -58,11 +58,11 @@ SCANT_DETAIL_COLD inline Status no_backend(const ContextState& state, const Requ
   Text reasons;
   for (const Backend& backend : state) {
     if (backend.family != request.family) continue;
-    names.add(names.empty() ? "\"" : ", \"", backend.name, "\"");
-    if (request.is_forced() && request.forced != backend.name) continue;
+    names.add(names.empty() ? "\"" : ", \"", backend.full_name(), "\"");
+    if (request.is_forced() && !backend.answers_to(request.forced)) continue;
     Text why;
     admits(backend, state.device(), request, &why);
-    reasons.add(reasons.empty() ? "\"" : "; \"", backend.name, "\" ", why);
+    reasons.add(reasons.empty() ? "\"" : "; \"", backend.full_name(), "\" ", why);
   }
   const StatusCode code = StatusCode::unsupported;
   if (names.empty()) return fail(code, request.op, ": ctx has no backend for this op; include its family in the Ops");
@@ -92,8 +92,8 @@ inline Result<Resolution> explain(const Context& ctx, const Request& request) {
     if (backend.family != request.family || &backend == *chosen) continue;
     Text why;
     if (admits(backend, ctx.device(), request, &why))
-      why.add("could run it, but \"", (*chosen)->name, "\" ranks higher");
-    resolution.declined.push_back({backend.name, why.c_str()});
+      why.add("could run it, but \"", (*chosen)->full_name(), "\" ranks higher");
+    resolution.declined.push_back({backend.full_name(), why.c_str()});
   }
   return resolution;
 }

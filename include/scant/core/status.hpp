@@ -14,9 +14,10 @@ enum class StatusCode : int {
   invalid_argument = 1,  // a shape, type or value that the op does not take
   unsupported = 2,       // a valid request that no back end of the context runs
   out_of_memory = 3,     // an allocation failed, or the caller's workspace is too small
-  not_found = 4,         // no such file, tensor or layer
+  not_found = 4,         // no such file, tensor, layer, driver or device
   invalid_file = 5,      // a truncated, inconsistent or foreign file
   io_error = 6,          // the system refused to read or write
+  device_error = 7,      // CUDA or cuBLAS failed; the message names their status
 };
 
 // Success, or a code and a message. Only a failure allocates.

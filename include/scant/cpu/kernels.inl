@@ -27,4 +27,5 @@
 
 // A template, so that it is compiled only for a context that asks for it.
 template <class = void>
-inline constexpr QuantKernels quant_kernels{cast, quantize, dequantize, swizzle_grid, unswizzle_grid};
+inline constexpr QuantKernels quant_kernels =
+    host_quant_kernels<cast, quantize, dequantize, swizzle_grid, unswizzle_grid>;

@@ -20,6 +20,8 @@ struct MatmulProblem {
   bool fast_accum = false;
   bool full_precision = false;
 
+  bool is_empty() const { return y.rows == 0 || y.cols == 0; }
+
   // The layout of x as it is multiplied.
   Layout x_layout() const {
     if (!quantize_x) return x.layout;
@@ -29,22 +31,59 @@ struct MatmulProblem {
   }
 };
 
+// What a back end settles before it runs.
+struct MatmulChoice {
+  int64_t scratch_bytes = 0;
+  alignas(8) uint8_t notes[448];  // its own, and trivially copyable
+};
+
+enum class Purpose : uint8_t {
+  call,
+  plan,          // the choice and its size must also hold for fewer rows of x
+  planned_call,  // the choice comes in as the plan left it
+};
+
+// None is given an empty y, and only run() and repack() read through a problem's pointers.
 struct MatmulKernels {
-  // Neither reads through the problem's pointers. The size also holds for fewer rows of x.
-  const char* (*kernel_name)(const MatmulProblem&);
-  int64_t (*scratch_bytes)(const MatmulProblem&, int workers);
-  void (*run)(const Executor&, const MatmulProblem&, uint8_t* scratch);
+  Status (*choose)(const ContextState&, const MatmulProblem&, Purpose, MatmulChoice&);
+  void (*describe)(const ContextState&, const MatmulProblem&, const MatmulChoice&, Text&);
+  Status (*run)(const ContextState&, const MatmulProblem&, const MatmulChoice&, uint8_t* scratch);
+  // Null where every weight runs best as it lies. So does one for which the size is 0.
+  int64_t (*repacked_bytes)(const ContextState&, const Matrix& w) = nullptr;
+  Result<Operand> (*repack)(const ContextState&, const Matrix& w, uint8_t* storage) = nullptr;
+};
+
+// A kernel on the host chooses by layouts and sizes alone, and cannot fail. Its scratch also holds for fewer rows.
+template <auto Name, auto ScratchBytes, auto Run>
+struct HostMatmul {
+  static Status choose(const ContextState& state, const MatmulProblem& p, Purpose /*purpose*/, MatmulChoice& choice) {
+    choice.scratch_bytes = ScratchBytes(p, worker_count(state.executor()));
+    return {};
+  }
+
+  static void describe(const ContextState& /*state*/, const MatmulProblem& p, const MatmulChoice& /*choice*/,
+                       Text& text) {
+    text.add(Name(p));
+  }
+
+  static Status run(const ContextState& state, const MatmulProblem& p, const MatmulChoice& /*choice*/,
+                    uint8_t* scratch) {
+    Run(state.executor(), p, scratch);
+    return {};
+  }
+
+  static constexpr MatmulKernels kernels{choose, describe, run};
 };
 
 // Hands out aligned parts of the scratch memory. With a null base it only adds up their sizes.
 class Carver {
  public:
-  explicit Carver(uint8_t* base) : base_(base) {}
+  explicit Carver(uint8_t* base, int64_t alignment = cache_line) : base_(base), alignment_(alignment) {}
 
   template <class T = uint8_t>
   T* take(int64_t count) {
     uint8_t* part = base_ != nullptr ? base_ + used_ : nullptr;
-    used_ += round_up(count * static_cast<int64_t>(sizeof(T)), cache_line);
+    used_ += round_up(count * static_cast<int64_t>(sizeof(T)), alignment_);
     return static_cast<T*>(static_cast<void*>(part));
   }
 
@@ -52,6 +91,7 @@ class Carver {
 
  private:
   uint8_t* base_;
+  int64_t alignment_;
   int64_t used_ = 0;
 };
 

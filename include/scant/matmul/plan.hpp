@@ -1,7 +1,9 @@
-// A matmul's choice of back end and its workspace size, settled ahead of the calls.
+// A matmul's choice of back end and algorithm and its workspace size, settled ahead of the calls.
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <utility>
 
 #include "scant/matmul/checks.hpp"
 
@@ -15,10 +17,21 @@ inline const MatmulKernels& matmul_kernels(const Backend& backend) {
   return *static_cast<const MatmulKernels*>(backend.kernels);
 }
 
-inline int64_t workspace_bytes(const Context& ctx, const Backend& backend, const MatmulProblem& p) {
-  if (p.y.rows == 0 || p.y.cols == 0) return 0;
-  const int64_t bytes = matmul_kernels(backend).scratch_bytes(p, ctx.threads());
-  return bytes == 0 ? 0 : bytes + cache_line;
+inline Status choose(const Context& ctx, const Backend& backend, const MatmulProblem& p, Purpose purpose,
+                     MatmulChoice& choice) {
+  return p.is_empty() ? Status() : matmul_kernels(backend).choose(state_of(ctx), p, purpose, choice);
+}
+
+inline int64_t workspace_bytes(const Context& ctx, const MatmulChoice& choice) {
+  return choice.scratch_bytes == 0 ? 0 : choice.scratch_bytes + state_of(ctx).scratch_alignment();
+}
+
+inline std::string describe(const Context& ctx, const Backend& backend, const MatmulProblem& p,
+                            const MatmulChoice& choice) {
+  Text text;
+  text.add(backend.variant, p.is_empty() ? " with nothing to do" : " ");
+  if (!p.is_empty()) matmul_kernels(backend).describe(state_of(ctx), p, choice, text);
+  return text.c_str();
 }
 
 // All that a plan depends on, apart from the number of rows.
@@ -66,15 +79,18 @@ struct PlanState {
   MatmulSignature signature;
   int64_t rows;
   const char* backend;
+  const char* full_name;
   int64_t workspace_bytes;
+  MatmulChoice choice;
+  std::string kernel;
 
   Status check_fits(const MatmulProblem& p, std::string_view forced) const {
     if (const MatmulSignature call(p); !(call == signature)) {
       return refuse("matmul", "the call is ", call, ", but the plan was made for ", signature);
     }
     if (p.x.rows > rows) return refuse("matmul", "x has ", p.x.rows, " rows, but the plan is for at most ", rows);
-    if (!matmul_request("", p, forced).is_forced() || forced == backend) return {};
-    return refuse("matmul", "backend \"", forced, "\" was requested, but the plan is for \"", backend, "\"");
+    if (!matmul_request("", p, forced).is_forced() || forced == backend || forced == full_name) return {};
+    return refuse("matmul", "backend \"", forced, "\" was requested, but the plan is for \"", full_name, "\"");
   }
 };
 
@@ -82,13 +98,15 @@ const PlanState& state_of(const MatmulPlan& plan);
 
 }  // namespace detail
 
-// An immutable value that holds no data pointer. It is good for any operands of the planned layouts, N and K, with up
-// to the planned number of rows, under the same options, in contexts made alike.
+// An immutable value that holds no data pointer. It is good for any operands of the planned layouts, alignment, N and
+// K, with up to the planned number of rows, under the same options, in contexts made alike.
 class MatmulPlan {
  public:
-  explicit MatmulPlan(const detail::PlanState& state) : state_(state) {}
+  explicit MatmulPlan(detail::PlanState state) : state_(std::move(state)) {}
 
   const char* backend() const { return state_.backend; }
+  // For people to read: the kernel at max_rows(), and what else each call does, such as swizzling x's scales.
+  const std::string& kernel() const { return state_.kernel; }
   int64_t max_rows() const { return state_.rows; }
   int64_t workspace_bytes() const { return state_.workspace_bytes; }
 

@@ -45,19 +45,17 @@ inline Status check_cast_shapes(const View& x, DType from, const View& y, DType 
   return check_shape("cast", "y", y, shape);
 }
 
-// Calls run(x, y) on matrices that together cover two views of one rank.
+// Calls run(x, y) on matrices that together cover two views of one rank, until one fails.
 template <class Run>
-void for_each_matrix(const View& x, const MutView& y, const Run& run) {
-  if (x.contiguous() && y.contiguous()) {
-    run(x.reshaped({1, x.size()}), y.reshaped({1, y.size()}));
-  } else if (x.rank() == 1) {
-    run(view(x.data(), x.dtype(), {1, x.size()}, {0, x.strides()[0]}),
-        view(y.data(), y.dtype(), {1, y.size()}, {0, y.strides()[0]}));
-  } else if (x.rank() == 2) {
-    run(x, y);
-  } else {
-    for (int64_t i = 0; i < x.shape()[0]; ++i) for_each_matrix(x.at(i), y.at(i), run);
+Status for_each_matrix(const View& x, const MutView& y, const Run& run) {
+  if (x.contiguous() && y.contiguous()) return run(x.reshaped({1, x.size()}), y.reshaped({1, y.size()}));
+  if (x.rank() == 1) {
+    return run(view(x.data(), x.dtype(), {1, x.size()}, {0, x.strides()[0]}),
+               view(y.data(), y.dtype(), {1, y.size()}, {0, y.strides()[0]}));
   }
+  if (x.rank() == 2) return run(x, y);
+  for (int64_t i = 0; i < x.shape()[0]; ++i) SCANT_DETAIL_TRY(for_each_matrix(x.at(i), y.at(i), run));
+  return {};
 }
 
 }  // namespace detail
@@ -78,11 +76,9 @@ inline Status cast(const Context& ctx, const View& x, const MutView& y, const Ca
   if (!kernels.ok() || y.size() == 0) return kernels.status();
 
   const Layout plain{from, Scaling::none, Swizzle::none, options.nibbles};
-  for_each_matrix(x, y, [&](const View& in, const MutView& out) {
-    (*kernels)->cast(state_of(ctx).executor(),
-                     {matrix_of(plain, in), matrix_of(plain.with(to), out), options.saturate});
+  return for_each_matrix(x, y, [&](const View& in, const MutView& out) {
+    return (*kernels)->cast(state_of(ctx), {matrix_of(plain, in), matrix_of(plain.with(to), out), options.saturate});
   });
-  return {};
 }
 
 }  // namespace scant

@@ -35,12 +35,23 @@ struct SwizzleProblem {
 };
 
 struct QuantKernels {
-  void (*cast)(const Executor&, const CastProblem&);
-  void (*quantize)(const Executor&, const QuantizeProblem&);
-  void (*dequantize)(const Executor&, const DequantizeProblem&);
-  void (*swizzle)(const Executor&, const SwizzleProblem&);
-  void (*unswizzle)(const Executor&, const SwizzleProblem&);
+  Status (*cast)(const ContextState&, const CastProblem&);
+  Status (*quantize)(const ContextState&, const QuantizeProblem&);
+  Status (*dequantize)(const ContextState&, const DequantizeProblem&);
+  Status (*swizzle)(const ContextState&, const SwizzleProblem&);
+  Status (*unswizzle)(const ContextState&, const SwizzleProblem&);
 };
+
+// A kernel on the host takes only threads, and cannot fail.
+template <auto Kernel, class Problem>
+Status on_host(const ContextState& state, const Problem& problem) {
+  Kernel(state.executor(), problem);
+  return {};
+}
+
+template <auto Cast, auto Quantize, auto Dequantize, auto ToTiles, auto FromTiles>
+inline constexpr QuantKernels host_quant_kernels{on_host<Cast>, on_host<Quantize>, on_host<Dequantize>,
+                                                 on_host<ToTiles>, on_host<FromTiles>};
 
 inline Result<const QuantKernels*> quant_kernels(const char* op, const Context& ctx, std::string_view forced) {
   const Result<const Backend*> backend = resolve(ctx, {op, Ops::quant, forced});

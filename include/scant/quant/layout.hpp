@@ -101,7 +101,7 @@ struct Printer<Layout> {
 };
 
 // Elements along K that share a scale; 0 where a whole row does.
-constexpr int64_t block_length(Scaling scaling) {
+SCANT_DETAIL_SHARED constexpr int64_t block_length(Scaling scaling) {
   switch (scaling) {
     case Scaling::block_1x128:
     case Scaling::block_128x128: return 128;
@@ -111,12 +111,12 @@ constexpr int64_t block_length(Scaling scaling) {
   }
 }
 
-constexpr DType scale_format(Scaling scaling) {
+SCANT_DETAIL_SHARED constexpr DType scale_format(Scaling scaling) {
   if (scaling == Scaling::block_1x32) return DType::e8m0;
   return scaling == Scaling::block_1x16 ? DType::e4m3 : DType::f32;
 }
 
-constexpr bool has_byte_scales(Scaling scaling) { return scale_format(scaling) != DType::f32; }
+SCANT_DETAIL_SHARED constexpr bool has_byte_scales(Scaling scaling) { return scale_format(scaling) != DType::f32; }
 constexpr int64_t codes_per_element(DType format) { return format == DType::e2m1 ? 2 : 1; }
 
 constexpr int64_t grid_rows(Scaling scaling, int64_t rows) {
@@ -131,7 +131,7 @@ constexpr int64_t grid_cols(Scaling scaling, int64_t cols) {
 constexpr Dims padded_grid(int64_t rows, int64_t cols) { return {round_up(rows, 128), round_up(cols, 4)}; }
 
 // Where entry (r, c) of a grid lies among the swizzled bytes: tiles of 128 rows by 4 columns, 512 bytes each.
-constexpr int64_t swizzled_offset(int64_t r, int64_t c, int64_t padded_cols) {
+SCANT_DETAIL_SHARED constexpr int64_t swizzled_offset(int64_t r, int64_t c, int64_t padded_cols) {
   return (r >> 7) * 128 * padded_cols + (c >> 2) * 512 + (r & 31) * 16 + (r >> 5 & 3) * 4 + (c & 3);
 }
 

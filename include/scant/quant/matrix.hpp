@@ -19,18 +19,19 @@ struct BasicMatrix {
   int64_t scale_row_step = 0;  // when swizzled, the padded width of the grid
   int64_t scale_col_step = 0;
   Byte* global_scale = nullptr;
+  bool repacked = false;  // it is padded as repack() pads, with zeros
 
-  bool is_dense() const { return layout.scaling == Scaling::none; }
+  SCANT_DETAIL_SHARED bool is_dense() const { return layout.scaling == Scaling::none; }
   bool has_contiguous_rows() const { return col_step == size_of(layout.format); }
   bool has_contiguous_cols() const { return row_step == size_of(layout.format); }
 
   // The stored element that holds value (r, k).
-  Byte* at(int64_t r, int64_t k) const {
+  SCANT_DETAIL_SHARED Byte* at(int64_t r, int64_t k) const {
     return data + r * row_step + (layout.format == DType::e2m1 ? k >> 1 : k) * col_step;
   }
 
   // The scale of the j-th block of row r.
-  Byte* scale_at(int64_t r, int64_t j) const {
+  SCANT_DETAIL_SHARED Byte* scale_at(int64_t r, int64_t j) const {
     if (layout.swizzle != Swizzle::none) return scale + swizzled_offset(r, j, scale_row_step);
     return scale + (layout.scaling == Scaling::block_128x128 ? r >> 7 : r) * scale_row_step + j * scale_col_step;
   }
@@ -45,8 +46,8 @@ using Matrix = BasicMatrix<const uint8_t>;
 using MutMatrix = BasicMatrix<uint8_t>;
 
 inline Matrix as_input(const MutMatrix& m) {
-  return {m.data,   m.rows,  m.cols,           m.row_step,       m.col_step,
-          m.layout, m.scale, m.scale_row_step, m.scale_col_step, m.global_scale};
+  return {m.data,  m.rows,           m.cols,           m.row_step,     m.col_step, m.layout,
+          m.scale, m.scale_row_step, m.scale_col_step, m.global_scale, m.repacked};
 }
 
 // For a dense matrix.
@@ -85,6 +86,7 @@ inline Matrix matrix_of(const Operand& operand) {
   Matrix m = matrix_of(operand.layout(), operand.data(), operand.scale(), operand.global_scale());
   m.rows = operand.rows();
   m.cols = operand.cols();
+  m.repacked = is_repacked(operand);
   return m;
 }
 

@@ -12,6 +12,11 @@ namespace scant {
 class Operand;
 Result<Operand> scaled(Layout layout, const View& data, const View& scale, const View& global_scale = {});
 
+namespace detail {
+bool is_repacked(const Operand& operand);
+Operand as_repacked(Operand operand);
+}  // namespace detail
+
 // Owns nothing, and reads nothing until it is used: scales may change between calls.
 class Operand {
  public:
@@ -58,11 +63,14 @@ class Operand {
     Operand part = *this;
     part.rows_ = rows;
     part.cols_ = cols;
+    part.repacked_ = repacked_ && rows == rows_ && cols == cols_;
     return part;
   }
 
  private:
   friend Result<Operand> scaled(Layout layout, const View& data, const View& scale, const View& global_scale);
+  friend bool detail::is_repacked(const Operand& operand);
+  friend Operand detail::as_repacked(Operand operand);
 
   View data_;
   View scale_;
@@ -70,9 +78,17 @@ class Operand {
   Layout layout_{DType::f32, Scaling::none};
   int64_t rows_ = 0;
   int64_t cols_ = 0;
+  bool repacked_ = false;
 };
 
 namespace detail {
+
+inline bool is_repacked(const Operand& operand) { return operand.repacked_; }
+
+inline Operand as_repacked(Operand operand) {
+  operand.repacked_ = true;
+  return operand;
+}
 
 // Bytes stand for any one-byte type, since many files and engines have no name for them.
 constexpr bool holds(DType dtype, DType format) {

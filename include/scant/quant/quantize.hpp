@@ -82,10 +82,8 @@ inline Status quantize(const Context& ctx, const View& x, Layout layout, const Q
   const auto kernels = quant_kernels("quantize", ctx, options.backend);
   if (!kernels.ok()) return kernels.status();
   const View& given = options.scale.present() ? options.scale : options.global_scale;
-  (*kernels)->quantize(
-      state_of(ctx).executor(),
-      {matrix_of(x), matrix_of(layout, out.data, out.scale, out.global_scale), given.data(), options.scale_rounding});
-  return {};
+  return (*kernels)->quantize(state_of(ctx), {matrix_of(x), matrix_of(layout, out.data, out.scale, out.global_scale),
+                                              given.data(), options.scale_rounding});
 }
 
 class Quantized;
@@ -109,6 +107,10 @@ class Quantized {
 
 // quantize(), into memory that the result owns.
 inline Result<Quantized> quantized(const Context& ctx, const View& x, Layout layout, const QuantizeOptions& options) {
+  if (ctx.device().kind() != DeviceKind::cpu) {
+    return detail::refuse("quantized", "ctx is on device ", ctx.device(),
+                          ", but the result owns host memory; quantize() writes to a device's");
+  }
   const Result<Storage> need = detail::check_quantize_inputs(ctx.device(), x, layout, options);
   if (!need.ok()) return need.status();
   const auto allocate = [](Tensor& tensor, DType dtype, const Dims& shape) {
@@ -138,8 +140,7 @@ inline Status dequantize(const Context& ctx, const Operand& x, const MutView& y,
   SCANT_DETAIL_TRY(check_apart(op, "y", y, "x", x));
   const auto kernels = quant_kernels(op, ctx, options.backend);
   if (!kernels.ok() || y.size() == 0) return kernels.status();
-  (*kernels)->dequantize(state_of(ctx).executor(), {matrix_of(x), matrix_of(y)});
-  return {};
+  return (*kernels)->dequantize(state_of(ctx), {matrix_of(x), matrix_of(y)});
 }
 
 }  // namespace scant

@@ -41,8 +41,7 @@ inline Status reorder_scales(const Context& ctx, const View& x, const MutView& y
   SCANT_DETAIL_TRY(check_apart(op, "y", y, "x", x));
   const auto kernels = quant_kernels(op, ctx, forced);
   if (!kernels.ok() || y.size() == 0) return kernels.status();
-  (forward ? (*kernels)->swizzle : (*kernels)->unswizzle)(state_of(ctx).executor(), {matrix_of(x), matrix_of(y)});
-  return {};
+  return (forward ? (*kernels)->swizzle : (*kernels)->unswizzle)(state_of(ctx), {matrix_of(x), matrix_of(y)});
 }
 
 }  // namespace detail

@@ -39,6 +39,6 @@ inline int64_t matmul_scratch_bytes(const MatmulProblem& p, int /*workers*/) {
 
 inline const char* matmul_name(const MatmulProblem& /*problem*/) { return "f64"; }
 
-inline constexpr MatmulKernels matmul_kernels{matmul_name, matmul_scratch_bytes, matmul};
+inline constexpr MatmulKernels matmul_kernels = HostMatmul<matmul_name, matmul_scratch_bytes, matmul>::kernels;
 
 }  // namespace scant::detail::reference

@@ -115,6 +115,6 @@ inline void unswizzle(const Executor& /*executor*/, const SwizzleProblem& p) {
   }
 }
 
-inline constexpr QuantKernels quant_kernels{cast, quantize, dequantize, swizzle, unswizzle};
+inline constexpr QuantKernels quant_kernels = host_quant_kernels<cast, quantize, dequantize, swizzle, unswizzle>;
 
 }  // namespace scant::detail::reference

@@ -94,5 +94,5 @@ struct Matmul {
     drive_matmul(executor, p, scratch, choose(p), quantize);
   }
 
-  static constexpr MatmulKernels kernels{name, matmul_scratch_bytes, run};
+  static constexpr MatmulKernels kernels = HostMatmul<name, matmul_scratch_bytes, run>::kernels;
 };
