@@ -1,0 +1,74 @@
+// Which scaled products cuBLASLt has, on which cards and from which version.
+#pragma once
+
+#include <optional>
+
+#include "scant/quant/layout.hpp"
+
+namespace scant::detail::gpu {
+
+enum class Recipe : uint8_t { dense, tensorwise, rowwise, block_1x128, block_128x128, mxfp8, nvfp4 };
+
+struct RecipeRule {
+  const char* name;
+  int first_sm;
+  int last_sm;
+  int first_cublas;
+};
+
+inline constexpr int any_later_sm = 9999;
+
+inline const RecipeRule& rule_of(Recipe recipe) {
+  static constexpr RecipeRule rules[] = {
+      {"dense", 80, any_later_sm, 120000},  {"tensorwise", 89, any_later_sm, 120000},
+      {"rowwise", 90, 90, 120900},          {"1x128", 90, 90, 120900},
+      {"128x128", 90, 90, 120900},          {"mxfp8", 100, any_later_sm, 120800},
+      {"nvfp4", 100, any_later_sm, 120800},
+  };
+  return rules[static_cast<int>(recipe)];
+}
+
+// Adds the reason to `why`, unless that is null.
+template <class... Parts>
+std::nullopt_t decline(Text* why, const Parts&... parts) {
+  if (why != nullptr) why->add(parts...);
+  return std::nullopt;
+}
+
+// The two layouts are a pair that matmul() takes.
+inline std::optional<Recipe> recipe_for(Layout x, Layout w, Text* why) {
+  if (w.scaling == Scaling::none) {
+    if (x.format == w.format) return Recipe::dense;
+    return decline(why, "takes dense operands of one dtype, but x is ", x.format, " and w ", w.format);
+  }
+  if (x.scaling == Scaling::none) return decline(why, "has no product of a dense x and a quantized w");
+  if (w.scaling == Scaling::block_1x16) return Recipe::nvfp4;
+  if (x.format == DType::e2m1 || w.format == DType::e2m1) return decline(why, "has no MXFP4");
+  if (x.format == DType::e5m2 && w.format == DType::e5m2) return decline(why, "has no product of e5m2 and e5m2");
+  if (w.scaling == Scaling::block_1x32) return Recipe::mxfp8;
+  if (x.scaling == Scaling::tensor && w.scaling == Scaling::tensor) return Recipe::tensorwise;
+  if (block_length(w.scaling) == 0) return Recipe::rowwise;
+  if (x.scaling != w.scaling) return Recipe::block_128x128;
+  if (w.scaling == Scaling::block_1x128) return Recipe::block_1x128;
+  return decline(why, "takes 128x128 scales on one side only");
+}
+
+inline std::optional<Recipe> native_recipe(Layout x, Layout w, int sm, int cublas, Text* why) {
+  const std::optional<Recipe> recipe = recipe_for(x, w, why);
+  if (!recipe) return recipe;
+  const RecipeRule& rule = rule_of(*recipe);
+  if (sm < rule.first_sm || sm > rule.last_sm) {
+    return decline(why, "has the ", rule.name, " recipe on sm_", rule.first_sm,
+                   rule.last_sm == any_later_sm ? " and later" : " only", ", but the card is sm_", sm);
+  }
+  if (cublas >= rule.first_cublas) return recipe;
+  return decline(why, "has the ", rule.name, " recipe from version ", rule.first_cublas, ", but is version ", cublas);
+}
+
+// With x quantized like w.
+inline bool is_native_weight(Layout w, int sm, int cublas) {
+  const Layout x = w.scaling == Scaling::block_128x128 ? w.with(Scaling::block_1x128) : w;
+  return native_recipe(x, w, sm, cublas, nullptr).has_value();
+}
+
+}  // namespace scant::detail::gpu

@@ -1,0 +1,28 @@
+// Starts a kernel on a context's stream.
+#pragma once
+
+// A build for the host names its own twins of the PTX wrappers.
+#ifdef SCANT_DETAIL_CUDA_TWINS
+#include SCANT_DETAIL_CUDA_TWINS
+#else
+#include "scant/cuda/ptx.cuh"
+#endif
+
+#include "scant/cuda/state.hpp"
+
+namespace scant::detail::gpu {
+inline namespace SCANT_DETAIL_CUDA_BUILD {
+
+// Kernels and the functions that launch them are all templates, so that a file compiles only those that it uses.
+template <class Params>
+Status launch(const char* op, const Queue& queue, void (*kernel)(Params), const Grid& grid, const Params& params) {
+  if (grid.blocks == 0) return {};
+  if (grid.blocks > INT32_MAX) {
+    return fail(StatusCode::unsupported, op, ": the call needs ", grid.blocks,
+                " blocks, but a grid has at most 2^31 - 1");
+  }
+  return checked(op, "a kernel launch", start_kernel(kernel, grid, queue.stream, params));
+}
+
+}  // namespace SCANT_DETAIL_CUDA_BUILD
+}  // namespace scant::detail::gpu

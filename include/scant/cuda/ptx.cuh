@@ -1,0 +1,237 @@
+// All that the kernels need from the card and from nvcc. They use no other intrinsic, PTX or launch syntax and touch
+// memory only through these, so a header of host twins can take this one's place and run the same kernel text.
+#pragma once
+
+#ifndef __CUDACC__
+#error "scant/cuda.cuh holds kernels, so include it in a file that nvcc compiles; scant/cuda.hpp needs no nvcc"
+#endif
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "scant/core/config.hpp"
+#include "scant/cuda/words.hpp"
+
+// The linker would merge launchers that were built for different cards, so they live in a namespace named after those.
+#define SCANT_DETAIL_CUDA_JOIN_(x, y, z, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, ...) \
+  v##x##_##y##_##z##_sm##a##b##c##d##e##f##g##h##i##j##k##l##m##n##o##p
+#define SCANT_DETAIL_CUDA_JOIN(...) SCANT_DETAIL_CUDA_JOIN_(__VA_ARGS__, , , , , , , , , , , , , , , , )
+#define SCANT_DETAIL_CUDA_BUILD \
+  SCANT_DETAIL_CUDA_JOIN(SCANT_VERSION_MAJOR, SCANT_VERSION_MINOR, SCANT_VERSION_PATCH, __CUDA_ARCH_LIST__)
+
+// A kernel takes one argument, and is launched with at most `threads`; `blocks` of it must fit on a multiprocessor.
+#define SCANT_DETAIL_KERNEL(threads, blocks) __global__ void __launch_bounds__(threads, blocks)
+#define SCANT_DETAIL_DEVICE __device__ __forceinline__
+#define SCANT_DETAIL_CUDA_UNROLL _Pragma("unroll")
+#define SCANT_DETAIL_CUDA_NO_UNROLL _Pragma("unroll 1")
+
+// An engine's list of architectures may include older cards. cuda::context() refuses to run that code.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#define SCANT_DETAIL_SM80(...) __trap()
+#else
+#define SCANT_DETAIL_SM80(...) __VA_ARGS__
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
+#define SCANT_DETAIL_SM89(...) __trap()
+#else
+#define SCANT_DETAIL_SM89(...) __VA_ARGS__
+#endif
+
+namespace scant::detail::gpu {
+inline namespace SCANT_DETAIL_CUDA_BUILD {
+
+template <class Params>
+cudaError_t start_kernel(void (*kernel)(Params), const Grid& grid, cudaStream_t stream, Params params) {
+  const auto* entry = reinterpret_cast<const void*>(kernel);
+  if (grid.shared_bytes > 48 * 1024) {
+    const cudaError_t error =
+        cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes);
+    if (error != cudaSuccess) return error;
+  }
+  void* arguments[] = {&params};
+  return cudaLaunchKernel(entry, dim3(static_cast<unsigned>(grid.blocks)), dim3(static_cast<unsigned>(grid.threads)),
+                          arguments, static_cast<std::size_t>(grid.shared_bytes), stream);
+}
+
+// The architecture whose source text the current device would run, such as 80.
+template <class Params>
+cudaError_t compiled_for(void (*kernel)(Params), int& sm) {
+  cudaFuncAttributes attributes{};
+  const cudaError_t error = cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel));
+  sm = attributes.ptxVersion;
+  return error;
+}
+
+// Grids and blocks have one dimension.
+SCANT_DETAIL_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+SCANT_DETAIL_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
+SCANT_DETAIL_DEVICE uint32_t block_index() { return blockIdx.x; }
+SCANT_DETAIL_DEVICE uint32_t grid_blocks() { return gridDim.x; }
+
+SCANT_DETAIL_DEVICE uint8_t* shared_memory() {
+  extern __shared__ __align__(128) uint8_t scant_shared[];
+  return scant_shared;
+}
+
+// In global or shared memory, at an address that is a multiple of T's size.
+template <class T>
+SCANT_DETAIL_DEVICE T load(const void* from) {
+  return *static_cast<const T*>(from);
+}
+
+template <class T>
+SCANT_DETAIL_DEVICE void store(void* to, T value) {
+  *static_cast<T*>(to) = value;
+}
+
+SCANT_DETAIL_DEVICE void atomic_max(void* word, uint32_t value) { atomicMax(static_cast<uint32_t*>(word), value); }
+
+// Every thread of the block, or every lane of the warp, must make these calls.
+SCANT_DETAIL_DEVICE void sync_block() { __syncthreads(); }
+SCANT_DETAIL_DEVICE uint32_t shuffle_xor(uint32_t value, int mask) { return __shfl_xor_sync(0xFFFFFFFFU, value, mask); }
+
+SCANT_DETAIL_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// From global to shared memory: reads `bytes` of the 16 or the 4, and zeroes the rest. Both addresses are aligned.
+SCANT_DETAIL_DEVICE void copy_async_16(void* to, const void* from, int bytes) {
+  SCANT_DETAIL_SM80(asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                                 "l"(from), "r"(bytes)
+                                 : "memory"));
+}
+
+SCANT_DETAIL_DEVICE void copy_async_4(void* to, const void* from, int bytes) {
+  SCANT_DETAIL_SM80(
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+                   : "memory"));
+}
+
+SCANT_DETAIL_DEVICE void commit_copies() { SCANT_DETAIL_SM80(asm volatile("cp.async.commit_group;" ::: "memory")); }
+
+// Waits for all but the newest `Pending` groups of this thread. Other threads need a barrier to see them.
+template <int Pending>
+SCANT_DETAIL_DEVICE void wait_copies() {
+  SCANT_DETAIL_SM80(asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory"));
+}
+
+// ldmatrix: lane 8j + i points at row i (16 bytes) of matrix j, and lane 4g + t gets word t of each matrix's row g.
+SCANT_DETAIL_DEVICE Words<4> load_matrices(const void* row) {
+  Words<4> r{};
+  SCANT_DETAIL_SM80(asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                                 : "=r"(r.at[0]), "=r"(r.at[1]), "=r"(r.at[2]), "=r"(r.at[3])
+                                 : "r"(shared_address(row))
+                                 : "memory"));
+  return r;
+}
+
+// c[16, 8] += a[16, 16] * b[16, 8], in the fragments of mma.sync.m16n8k16.
+SCANT_DETAIL_DEVICE void mma_bf16(float (&c)[4], const Words<4>& a, uint32_t b0, uint32_t b1) {
+  SCANT_DETAIL_SM80(
+      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+                   "{%0, %1, %2, %3};"
+                   : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                   : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1)));
+}
+
+SCANT_DETAIL_DEVICE void mma_f16(float (&c)[4], const Words<4>& a, uint32_t b0, uint32_t b1) {
+  SCANT_DETAIL_SM80(
+      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+                   "{%0, %1, %2, %3};"
+                   : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                   : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1)));
+}
+
+// Byte i of the result is the one of high:low that nibble i of `selector` numbers; with 8 added, that byte's top bit
+// eight times.
+SCANT_DETAIL_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t selector) {
+  uint32_t r;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(r) : "r"(low), "r"(high), "r"(selector));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE float as_float(uint32_t bits) { return __uint_as_float(bits); }
+SCANT_DETAIL_DEVICE uint32_t as_bits(float value) { return __float_as_uint(value); }
+
+// One IEEE operation each. As PTX they are safe from -fmad, -ftz and --use_fast_math, which __fmul_rn() is not.
+SCANT_DETAIL_DEVICE float add_rn(float a, float b) {
+  float r;
+  asm("add.rn.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE float mul_rn(float a, float b) {
+  float r;
+  asm("mul.rn.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE float fma_rn(float a, float b, float c) {
+  float r;
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(r) : "f"(a), "f"(b), "f"(c));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE float div_rn(float a, float b) {
+  float r;
+  asm("div.rn.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b));
+  return r;
+}
+
+// Pairs of 16-bit floats, the first in the low half. All round to nearest even and keep subnormals.
+SCANT_DETAIL_DEVICE uint32_t pack_bf16(float low, float high) {
+  uint32_t r = 0;
+  SCANT_DETAIL_SM80(asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE uint32_t pack_f16(float low, float high) {
+  uint32_t r = 0;
+  SCANT_DETAIL_SM80(asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)));
+  return r;
+}
+
+// Of the low half.
+SCANT_DETAIL_DEVICE float widen_f16(uint32_t pair) {
+  float r;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(static_cast<uint16_t>(pair)));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE uint32_t fma_bf16x2(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t r = 0;
+  SCANT_DETAIL_SM80(asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(c)));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE uint32_t mul_f16x2(uint32_t a, uint32_t b) {
+  uint32_t r = 0;
+  SCANT_DETAIL_SM80(asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b)));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE bool has_fp8_conversions() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  return true;
+#else
+  return false;
+#endif
+}
+
+// Two FP8 codes, the first in the low byte. They saturate, infinity too, and keep NaN. Only with has_fp8_conversions().
+SCANT_DETAIL_DEVICE uint32_t pack_e4m3(float low, float high) {
+  uint16_t r = 0;
+  SCANT_DETAIL_SM89(asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(r) : "f"(high), "f"(low)));
+  return r;
+}
+
+SCANT_DETAIL_DEVICE uint32_t pack_e5m2(float low, float high) {
+  uint16_t r = 0;
+  SCANT_DETAIL_SM89(asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(r) : "f"(high), "f"(low)));
+  return r;
+}
+
+}  // namespace SCANT_DETAIL_CUDA_BUILD
+}  // namespace scant::detail::gpu

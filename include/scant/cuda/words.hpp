@@ -1,0 +1,20 @@
+// Plain types that the PTX wrappers take.
+#pragma once
+
+#include <cstdint>
+
+namespace scant::detail::gpu {
+
+// Aligned to its size, so that it moves in one load or store.
+template <int N>
+struct alignas(4 * N) Words {
+  uint32_t at[N];
+};
+
+struct Grid {
+  int64_t blocks = 1;
+  int threads = 32;  // whole warps
+  int shared_bytes = 0;
+};
+
+}  // namespace scant::detail::gpu
