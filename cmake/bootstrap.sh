@@ -68,7 +68,7 @@ run_demo() {
   (($# <= 1)) || usage_error "demo takes one file at most"
   (($# == 0)) || [[ -e $1 ]] || die "there is no file $1"
   install_missing "${build_packages[@]}"
-  build "$root/build/demo" scant_demo -DSCANT_BUILD_TESTS=OFF
+  build "$root/build/demo" scant_demo -DSCANT_BUILD_TESTS=OFF -DSCANT_CUDA=OFF
   if (($# == 0)); then
     if fetch_model; then
       set -- "$model_file"

@@ -6,8 +6,17 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_library(scant_warnings INTERFACE)
+set(scant_host_warnings -Wall -Wextra -Wshadow -Wconversion)
+set(scant_nvcc_warnings "")
+if(SCANT_WERROR)
+  list(APPEND scant_host_warnings -Werror)
+  # Local memory is as slow as global, so a kernel that spills or indexes its registers is a defect.
+  set(scant_nvcc_warnings -Werror=all-warnings -Xptxas=-warn-spills,-warn-lmem-usage,-Werror)
+endif()
+list(JOIN scant_host_warnings , scant_passed_on)
+list(APPEND scant_nvcc_warnings -Xcompiler=${scant_passed_on})
 target_compile_options(scant_warnings INTERFACE
-  -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${SCANT_WERROR}>:-Werror>)
+  "$<$<COMPILE_LANGUAGE:CXX>:${scant_host_warnings}>" "$<$<COMPILE_LANGUAGE:CUDA>:${scant_nvcc_warnings}>")
 
 # The kernels unroll their own loops and are measured at -O2, which compiles faster than Release's -O3.
 if(CMAKE_CXX_FLAGS_RELEASE STREQUAL "-O3 -DNDEBUG")
@@ -16,6 +25,7 @@ endif()
 
 if(SCANT_SANITIZE)
   # -g1 gives reports their line numbers at a fraction of the cost of -g.
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  set(scant_sanitize_flags -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${scant_sanitize_flags}>")
   add_link_options(-fsanitize=address,undefined)
 endif()

@@ -13,6 +13,16 @@ target_link_libraries(scant_test_support PUBLIC scant::scant scant_warnings GTes
 # The twin's vectors are wider than the target's, but never leave its file.
 set_source_files_properties(support/twin.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 
+function(scant_add_test_program target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${target} ${arg_SOURCES})
+  target_link_libraries(${target} PRIVATE
+    scant_test_support GTest::gmock_main $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> ${arg_LIBRARIES})
+  # Test bodies take far longer to optimize than to run.
+  target_compile_options(${target} PRIVATE -O0)
+  add_dependencies(scant_tests ${target})
+endfunction()
+
 # Makes scant_FOLDER_test from FOLDER/*_test.cpp, linked with any further arguments.
 function(scant_add_test_folder folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
@@ -20,13 +30,29 @@ function(scant_add_test_folder folder)
     return()
   endif()
   string(MAKE_C_IDENTIFIER scant_${folder}_test target)
-  add_executable(${target} ${sources})
-  target_link_libraries(${target} PRIVATE
-    scant_test_support GTest::gmock_main $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> ${ARGN})
-  # Test bodies take far longer to optimize than to run.
-  target_compile_options(${target} PRIVATE -O0)
+  scant_add_test_program(${target} SOURCES ${sources} LIBRARIES ${ARGN})
   gtest_discover_tests(${target} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
-  add_dependencies(scant_tests ${target})
+endfunction()
+
+# Makes scant_NAME_test, on scant_rig, from the files that the further arguments match.
+function(scant_add_rig_tests name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  if(NOT sources)
+    return()
+  endif()
+  scant_add_test_program(scant_${name}_test SOURCES ${sources} LIBRARIES scant_rig)
+  target_compile_options(scant_${name}_test PRIVATE ${scant_emulation_flags})
+  set(script "${CMAKE_CURRENT_BINARY_DIR}/${name}_suites")
+  file(GENERATE OUTPUT "${script}_$<CONFIG>.cmake" CONTENT
+    "include([[${PROJECT_SOURCE_DIR}/cmake/discover_suites.cmake]])
+     scant_discover_suites(${name} [[$<TARGET_FILE:scant_${name}_test>]])")
+  if(scant_multi_config)
+    set(config "\${CTEST_CONFIGURATION_TYPE}")
+  else()
+    set(config "${CMAKE_BUILD_TYPE}")
+  endif()
+  file(WRITE "${script}.cmake" "include(\"${script}_${config}.cmake\")")
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}.cmake")
 endfunction()
 
 # Keeps a test that cannot run here in CTest's list.
@@ -43,6 +69,14 @@ if(TARGET scant::io)
   scant_add_test_folder(io scant::io)
 else()
   scant_add_skipped_test(io "nlohmann_json was not found")
+endif()
+
+if(TARGET scant_rig)
+  scant_add_rig_tests(cuda cuda/*.cpp)
+  scant_add_rig_tests(emulator emulator/*/*_test.cpp rig/*_test.cpp)
+else()
+  scant_add_skipped_test(cuda "${scant_no_cuda_reason}")
+  scant_add_skipped_test(emulator "${scant_no_cuda_reason}")
 endif()
 
 # A default build must pick its instructions at run time: Haswell stops at AVX2, and Nehalem has no AVX.
@@ -90,7 +124,8 @@ function(scant_add_consumer_test name)
     --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/consumer" "${CMAKE_CURRENT_BINARY_DIR}/consumer/${name}"
     --build-generator "${CMAKE_GENERATOR}" --build-noclean
     --build-options "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}" -DCMAKE_BUILD_TYPE=
-      "-Dnlohmann_json_DIR=${nlohmann_json_DIR}" -DEXPECT_IO=$<TARGET_EXISTS:scant::io> ${ARGN}
+      "-Dnlohmann_json_DIR=${nlohmann_json_DIR}" -DEXPECT_IO=$<TARGET_EXISTS:scant::io>
+      "-DCUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}" -DSCANT_CUDA=${SCANT_CUDA} -DEXPECT_CUDA=${scant_has_cuda} ${ARGN}
     --test-command consumer)
   set_tests_properties(consumer.${name} PROPERTIES COST 100)  # the slowest tests start first
 endfunction()

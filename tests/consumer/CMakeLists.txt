@@ -21,12 +21,19 @@ endif()
 
 target_link_libraries(consumer PRIVATE scant::scant Threads::Threads)
 
-# Every source file gets every public header, including those added after this test was written.
+# Every source file gets every public header that needs no toolkit, including those added after this test was written.
 file(GLOB headers RELATIVE "${include_dir}" CONFIGURE_DEPENDS "${include_dir}/scant/*.hpp")
 if(EXPECT_IO)
   target_link_libraries(consumer PRIVATE scant::io)
 else()
   list(REMOVE_ITEM headers scant/io.hpp)
 endif()
+list(REMOVE_ITEM headers scant/cuda.hpp)
 list(TRANSFORM headers PREPEND "SHELL:-include ")
 target_compile_options(consumer PRIVATE ${headers})
+
+if(EXPECT_CUDA)
+  add_subdirectory(cuda)
+elseif(TARGET scant::cuda OR TARGET scant::cuda_dlopen)
+  message(FATAL_ERROR "scant defined its CUDA targets where there should be none")
+endif()
