@@ -27,7 +27,10 @@ struct Host {
 // The linked library's table with the stand-in's entries. They serve `host` until the next call.
 detail::gpu::LtApi install(Host host);
 
-// Why this thread's last call was refused.
+// Why this thread's last call was refused, or "" if it was not.
 const std::string& last_refusal();
+
+// Handles made since install() and not yet destroyed. A refused cublasLtDestroy leaves its handle alive.
+int64_t live_handles();
 
 }  // namespace scant::test::cublaslt
