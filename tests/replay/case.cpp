@@ -4,6 +4,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "scant/core/tensor.hpp"
 #include "scant/io.hpp"
 
 namespace replay {
@@ -18,9 +19,9 @@ std::map<std::string, Family::Op>& registered_ops() {
 
 Family::Family(std::initializer_list<std::pair<const std::string, Op>> ops) { registered_ops().insert(ops); }
 
-Case::Case(const Options& options, const scant::Context& context)
+Case::Case(const Options& options, Machine& machine)
     : options_(options),
-      context_(context),
+      machine_(machine),
       given_(std::make_shared<scant::io::Safetensors>(scant::or_throw(scant::io::Safetensors::open(options.given)))) {}
 
 void Case::replay() {
@@ -35,27 +36,51 @@ std::string Case::text(const std::string& key, const char* fallback) const {
   return fallback;
 }
 
-scant::View Case::input(const std::string& name) const {
-  return given_->contains("in." + name) ? scant::or_throw(given_->tensor("in." + name)) : scant::View();
+scant::MutView Case::uploaded(const scant::View& host) {
+  const scant::MutView copy = tensor_in(machine_.allocate(bytes_of(host)), host.dtype(), host.shape());
+  machine_.upload(copy, host.data());
+  return copy;
+}
+
+scant::View Case::input(const std::string& name) {
+  if (!given_->contains("in." + name)) return {};
+  const scant::View mapped = scant::or_throw(given_->tensor("in." + name));
+  return machine_.is_host() ? mapped : uploaded(mapped);
 }
 
 scant::MutView Case::output(const std::string& name, scant::DType dtype, const scant::Dims& shape) {
-  const scant::MutView out = (outputs_["out." + name] = scant::or_throw(scant::Tensor::zeros(dtype, shape))).view();
+  scant::Tensor filled = scant::or_throw(scant::Tensor::zeros(dtype, shape));
+  const scant::MutView host = filled.view();
   // Zeros would hide an element or padding that the library fails to write.
-  if (out.size() != 0) std::memset(out.data(), 0xA5, static_cast<std::size_t>(out.size() * scant::size_of(dtype)));
+  if (host.size() != 0) std::memset(host.data(), 0xA5, static_cast<std::size_t>(bytes_of(host)));
+  const scant::MutView out = uploaded(host);
+  outputs_["out." + name] = out;
   return out;
 }
 
-void Case::run(const scant::Resolution& chosen, const Views& weights, const Prepare& prepare) {
-  scant::or_throw(prepare(weights)());
+void Case::write_outputs() const {
+  std::vector<scant::Tensor> copies;
   std::vector<scant::io::NamedView> results;
-  results.reserve(outputs_.size());
-  for (const auto& [name, tensor] : std::as_const(outputs_)) results.push_back({name, tensor.view()});
+  for (const auto& [name, out] : outputs_) {
+    copies.push_back(scant::or_throw(scant::Tensor::zeros(out.dtype(), out.shape())));
+    machine_.download(copies.back().view().data(), out);
+    results.push_back({name, copies.back().view()});
+  }
   scant::or_throw(scant::io::write_safetensors(options_.written, results));
+}
 
-  // Only an emulated device counts launches, and this build has none.
-  nlohmann::json report{{"kernel", chosen.backend + " " + chosen.kernel}, {"launches", 0}};
-  if (options_.seconds) report["median_ms"] = median_ms(weights, prepare, *options_.seconds, options_.cold_bytes);
+void Case::run(const std::string& kernel, const Weights& weights, const Prepare& prepare) {
+  const Call call = prepare(weights.parts, storage(weights.repacked_bytes));
+  scant::or_throw(machine_.wait());
+  const int64_t launched_ahead = machine_.launches();
+  scant::or_throw(call());
+  scant::or_throw(machine_.wait());
+  nlohmann::json report{{"kernel", kernel}, {"launches", machine_.launches() - launched_ahead}};
+  write_outputs();
+
+  if (options_.seconds) {
+    report["median_ms"] = median_ms(machine_, weights, prepare, *options_.seconds, options_.cold_bytes);
+  }
   std::puts(report.dump().c_str());
 }
 

@@ -5,11 +5,11 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
+#include "machine.hpp"
 #include "options.hpp"
-#include "scant/core/resolver.hpp"
-#include "scant/core/tensor.hpp"
 #include "scant/exceptions.hpp"
 #include "timing.hpp"
 
@@ -22,12 +22,14 @@ namespace replay {
 // Whatever the library refuses is thrown as a scant::Error.
 class Case {
  public:
-  Case(const Options& options, const scant::Context& context);
+  Case(const Options& options, Machine& machine);
 
   // Calls the function that is registered for the case's op.
   void replay();
 
-  const scant::Context& context() const { return context_; }
+  const scant::Context& context() const { return machine_.context(); }
+  // Gives the context a workspace of a plan's size.
+  void reserve(int64_t bytes) { machine_.reserve(bytes); }
   std::string_view backend() const { return options_.backend; }
 
   // A value of the metadata. A key with no fallback must be there.
@@ -43,20 +45,26 @@ class Case {
     return parse_number<Number>(key, text(key, fallback));
   }
 
-  // in.NAME, or an absent view: the library says whether the op can do without it.
-  scant::View input(const std::string& name) const;
+  // in.NAME on the context's device, or an absent view: the library says whether the op can do without it.
+  scant::View input(const std::string& name);
 
-  // Memory that run() writes to the file as out.NAME.
+  // The device's memory that run() writes to the file as out.NAME.
   scant::MutView output(const std::string& name, scant::DType dtype, const scant::Dims& shape);
 
+  // Bytes on the context's device, as for a repacked weight.
+  scant::MutView storage(int64_t bytes) { return machine_.allocate(bytes); }
+
   // Makes the call once and writes the outputs, then times it if that was asked for, and prints the report.
-  void run(const scant::Resolution& chosen, const Views& weights, const Prepare& prepare);
+  void run(const std::string& kernel, const Weights& weights, const Prepare& prepare);
 
  private:
+  scant::MutView uploaded(const scant::View& host);
+  void write_outputs() const;
+
   const Options& options_;
-  const scant::Context& context_;
+  Machine& machine_;
   std::shared_ptr<const scant::io::Safetensors> given_;  // by pointer, so that only case.cpp compiles the JSON parser
-  std::map<std::string, scant::Tensor> outputs_;
+  std::map<std::string, scant::View> outputs_;
 };
 
 // A file adds its ops by defining one of these.

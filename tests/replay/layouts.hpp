@@ -15,7 +15,7 @@ inline scant::Layout layout_of(const Case& c, const std::string& suffix = "") {
 }
 
 // Data, scale and global scale.
-inline Views parts_of(const Case& c, const std::string& data, const std::string& suffix = "") {
+inline Views parts_of(Case& c, const std::string& data, const std::string& suffix = "") {
   return {c.input(data), c.input("scale" + suffix), c.input("global_scale" + suffix)};
 }
 

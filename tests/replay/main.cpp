@@ -1,13 +1,12 @@
-// Runs one conformance case through the public API. The only file here that compiles kernels.
+// Runs one conformance case through the public API.
 #include <algorithm>
 #include <cstdio>
 #include <exception>
 
 #include "case.hpp"
+#include "machine.hpp"
 #include "options.hpp"
-#include "scant/cpu.hpp"
 #include "scant/exceptions.hpp"
-#include "scant/thread_pool.hpp"
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
@@ -16,9 +15,8 @@ int main(int argc, char** argv) try {
     return 0;
   }
   const replay::Options options = replay::parse_options(arguments);
-  scant::ThreadPool pool(options.threads);
-  const scant::Context context = scant::cpu::context(pool.executor(), {}, {options.max_isa});
-  replay::Case(options, context).replay();
+  const auto machine = options.backend == "cuda" ? replay::open_card(options) : replay::open_host(options);
+  replay::Case(options, *machine).replay();
   return 0;
 } catch (const scant::Error& refusal) {
   std::fprintf(stderr, "%s\n", refusal.what());

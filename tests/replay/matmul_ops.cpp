@@ -6,6 +6,8 @@
 namespace replay {
 namespace {
 
+using scant::or_throw;
+
 void scaled_mm(Case& c) {
   scant::MatmulOptions options;
   options.bias = c.input("bias");
@@ -15,13 +17,20 @@ void scaled_mm(Case& c) {
   const scant::Operand x = operand_of(layout_of(c, "_a"), parts_of(c, "a", "_a"));
   const scant::Layout layout = layout_of(c, "_b");
   const Views parts = parts_of(c, "b", "_b");
-  const scant::Operand first = operand_of(layout, parts);
-  const scant::MutView y = c.output("out", c.choice<scant::DType>("out_dtype"), {x.rows(), first.rows()});
+  const scant::Operand given = operand_of(layout, parts);
+  const scant::MutView y = c.output("out", c.choice<scant::DType>("out_dtype"), {x.rows(), given.rows()});
 
   const scant::Context& ctx = c.context();
-  const scant::MatmulPlan plan = scant::or_throw(scant::plan_matmul(ctx, x, first, y, options));
-  c.run(scant::or_throw(scant::explain_matmul(ctx, x, first, y, options)), parts, [&](const Views& copy) -> Call {
-    return [&, w = operand_of(layout, copy)] { return scant::matmul(ctx, plan, x, w, y, options); };
+  const auto repacked = [&](const Views& copy, const scant::MutView& storage) {
+    return or_throw(scant::repack(ctx, operand_of(layout, copy), storage, {c.backend()}));
+  };
+  const Weights weights{parts, or_throw(scant::repacked_bytes(ctx, given, {c.backend()}))};
+  const scant::MatmulPlan plan =
+      or_throw(scant::plan_matmul(ctx, x, repacked(parts, c.storage(weights.repacked_bytes)), y, options));
+  c.reserve(plan.workspace_bytes());
+
+  c.run(plan.backend() + (" " + plan.kernel()), weights, [&](const Views& copy, const scant::MutView& storage) -> Call {
+    return [&, w = repacked(copy, storage)] { return scant::matmul(ctx, plan, x, w, y, options); };
   });
 }
 

@@ -15,9 +15,13 @@ Number in_range(const std::string& option, const std::string& text, int least, i
 
 void set_option(Options& options, const std::string& option, const std::string& value) {
   if (option == "--backend") {
-    options.backend = value == "cuda-emulated" ? "cuda" : value;
+    options.emulated = value == "cuda-emulated";
+    options.backend = options.emulated ? "cuda" : value;
   } else if (option == "--sm") {
-    in_range<int>(option, value, 80, 120);  // it describes the emulated device, and this build has none
+    const int sm = options.sm = parse_number<int>(option, value);
+    if (sm != 80 && sm != 89 && sm != 90 && sm != 100 && sm != 120) {
+      throw UsageError(option + " is " + value + ", but must be 80, 89, 90, 100 or 120");
+    }
   } else if (option == "--isa") {
     options.max_isa = scant::or_throw(scant::parse<scant::cpu::Isa>(value));
   } else if (option == "--threads") {
@@ -39,13 +43,13 @@ Runs the op that GIVEN's metadata names on its in.* tensors, and writes the resu
 The last line printed is JSON: kernel, launches and, with --time, median_ms.
 
   --backend NAME   cpu (default), reference, cuda or cuda-emulated
-  --sm N           the architecture of cuda-emulated: 80, 89, 90, 100 or 120
+  --sm N           the architecture of cuda-emulated: 80, 89, 90 (default), 100 or 120
   --isa NAME       scalar, avx2, avx512 or neon: use nothing above it (default: the best)
   --threads N      default 1
   --time SECONDS   repeat the call for that long
   --cold-mb N      with --time: rotate over enough copies of the weights or input to fill N MiB
 
-Exit status: 0 on success, 2 if the library refuses, 1 for a malformed command or case.
+Exit status: 0 on success, 2 if the library refuses or there is no card, 1 for a malformed command or case.
 )";
 
 Options parse_options(const std::vector<std::string>& arguments) {

@@ -22,6 +22,8 @@ struct Options {
   std::string given;
   std::string written;
   std::string backend = "cpu";  // as the library names it
+  bool emulated = false;
+  int sm = 90;
   std::optional<scant::cpu::Isa> max_isa;
   int threads = 1;
   std::optional<double> seconds;

@@ -11,8 +11,12 @@ using scant::MutView;
 using scant::or_throw;
 using scant::View;
 
-void run_quant(Case& c, const Views& inputs, const Prepare& prepare) {
-  c.run(or_throw(scant::explain(c.context(), scant::Ops::quant, c.backend())), inputs, prepare);
+// For an op that has nothing to repack.
+template <class MakeCall>
+void run_quant(Case& c, const Views& inputs, const MakeCall& make_call) {
+  const scant::Resolution chosen = or_throw(scant::explain(c.context(), scant::Ops::quant, c.backend()));
+  c.run(chosen.backend + " " + chosen.kernel, {inputs},
+        [&](const Views& copy, const MutView& /*storage*/) -> Call { return make_call(copy); });
 }
 
 // For an op whose one input needs no preparing.
@@ -45,14 +49,15 @@ void quantize(Case& c) {
   options.scale_rounding = c.choice<scant::ScaleRounding>("scale_rounding", "rceil");
   options.backend = c.backend();
 
-  // The owning call leaves every check and size to the library. It allocates, so it is not the one that is timed.
+  // Where x has no storage in this layout, the outputs stay absent, and quantize() says what is wrong with its inputs.
   const View x = c.input("x");
-  const scant::Quantized sized = or_throw(scant::quantized(c.context(), x, layout, options));
-  const auto like = [&](const char* name, const View& part) {
-    return part.present() ? c.output(name, part.dtype(), part.shape()) : MutView();
-  };
-  const scant::QuantizeOutputs out{like("data", sized.operand().data()), like("scale", sized.operand().scale()),
-                                   like("global_scale", sized.operand().global_scale())};
+  const scant::Operand matrix(x);
+  scant::QuantizeOutputs out;
+  if (const auto need = scant::storage(layout, matrix.rows(), matrix.cols()); need.ok()) {
+    out.data = c.output("data", need->data_dtype, need->data_shape);
+    out.scale = c.output("scale", need->scale_dtype, need->scale_shape);
+    if (layout.scaling == scant::Scaling::block_1x16) out.global_scale = c.output("global_scale", DType::f32, {1});
+  }
   run_on(c, x, [&](const View& in) { return scant::quantize(c.context(), in, layout, out, options); });
 }
 
