@@ -16,7 +16,9 @@ struct Counts {
   int64_t matmuls = 0;           // calls of cublasLtMatmul
   int64_t heuristics = 0;        // algorithms picked, also by a cublasLtMatmul that was given none
   int64_t allocations = 0;       // on the device or pinned, and cuBLASLt handles
-  int64_t synchronizations = 0;  // by the library or the rig
+  int64_t synchronizations = 0;  // by the library or the rig; a free is one too
+  int64_t shared_phases = 0;     // warp-wide accesses to shared memory, in parts of at most 128 bytes
+  int64_t bank_conflicts = 0;    // how often the card would have to repeat such a part
 };
 
 // The rig's own failures are thrown as std::runtime_error. `index` numbers a device.
@@ -29,7 +31,7 @@ class Rig {
   // cuda::context(), from this rig's build of the kernels.
   virtual Result<Context> context(const cuda::Gpu& gpu, cudaStream_t stream, const Workspace& workspace = {}) = 0;
 
-  // Exactly that many bytes of device memory, aligned to 256 and filled with 0xFF. The host must not touch them.
+  // Exactly that many bytes of device memory, aligned to 256 and filled with 0xFF. Touching them crashes the host.
   virtual std::shared_ptr<uint8_t> allocate(int64_t bytes, int index = 0) = 0;
   // Both first wait for all work on the memory's device, and return when the copy is done.
   virtual void upload(void* device, const void* host, int64_t bytes) = 0;
@@ -37,6 +39,8 @@ class Rig {
 
   // A non-blocking stream.
   virtual std::shared_ptr<CUstream_st> stream(int index = 0) = 0;
+  // cudaStreamSynchronize.
+  virtual cudaError_t wait(cudaStream_t stream) = 0;
   // Captures what record() puts on the stream, and returns a function that starts the graph there. It throws if the
   // capture was broken, as by an allocation or a wait.
   virtual std::function<void()> capture(cudaStream_t stream, const std::function<void()>& record) = 0;
@@ -44,6 +48,8 @@ class Rig {
   // The calling thread's.
   virtual int current_device() const = 0;
   virtual Counts counts() const = 0;
+  // Why the emulator last failed a kernel or a call. Empty if it never has, and on hardware.
+  virtual std::string last_fault() const = 0;
 };
 
 struct Emulation {

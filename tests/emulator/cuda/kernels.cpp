@@ -1,0 +1,13 @@
+// scant's kernels, compiled for the host.
+#define SCANT_DETAIL_CUDA_TWINS "emulator/cuda/twins.hpp"
+
+#include "rig/contexts.hpp"
+#include "scant/cuda.cuh"
+
+namespace scant::test {
+
+Result<Context> emulated_context(const cuda::Gpu& gpu, cudaStream_t stream, const Workspace& workspace) {
+  return cuda::context(gpu, stream, workspace);
+}
+
+}  // namespace scant::test
