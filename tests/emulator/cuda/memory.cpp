@@ -82,6 +82,10 @@ void* Memory::allocate(std::size_t bytes, int device) {
     const uintptr_t pages = take_pages(footprint(bytes));
     if (pages == 0) return nullptr;
     memory = pointer_to(pages + alignment);
+#ifdef MADV_HUGEPAGE
+    // Every wait opens and closes every page, and a workspace of 32 MiB has many small ones.
+    if (bytes >= 4 << 20) madvise(pointer_to(pages), footprint(bytes), MADV_HUGEPAGE);
+#endif
     const Opened opened(pages + alignment, bytes);
     std::memset(memory, 0xFF, bytes);
   }

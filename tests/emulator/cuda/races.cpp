@@ -16,7 +16,7 @@ using Halves [[gnu::vector_size(16)]] = int64_t;
 Stamps& four(int32_t* stamps) { return *reinterpret_cast<Stamps*>(stamps); }
 
 // Whether any of the stamps is from this side of the last barrier, and another's.
-bool any_foreign(int32_t* stamps, int bytes, int32_t now, int32_t own) {
+inline bool any_foreign(int32_t* stamps, int bytes, int32_t now, int32_t own) {
   if (bytes < 4) return std::any_of(stamps, stamps + bytes, [=](int32_t s) { return s >= now && s != own; });
   Stamps foreign{};
   for (int i = 0; i < bytes; i += 4) foreign |= (four(stamps + i) >= now) & (four(stamps + i) != own);
@@ -24,7 +24,7 @@ bool any_foreign(int32_t* stamps, int bytes, int32_t now, int32_t own) {
   return (halves[0] | halves[1]) != 0;
 }
 
-void fill(int32_t* stamps, int bytes, int32_t stamp) {
+inline void fill(int32_t* stamps, int bytes, int32_t stamp) {
   if (bytes < 4) {
     stamps[0] = stamps[bytes - 1] = stamp;
   } else {
