@@ -64,11 +64,11 @@ class ContextState {
     if (busy_.flag.exchange(true, std::memory_order_acquire)) {
       return refuse(op, "ctx is in use by another call, but serves one at a time; make a context for each thread");
     }
-    Status status = make_room(op, bytes);
-    if (status.ok()) {
+    Status status = [&]() -> Status {
+      SCANT_DETAIL_TRY(make_room(op, bytes));
       void* memory = lent_.data != nullptr ? lent_.data : owned_.data();
-      status = use(bytes == 0 ? nullptr : aligned_up(memory, scratch_alignment()));
-    }
+      return use(bytes == 0 ? nullptr : aligned_up(memory, scratch_alignment()));
+    }();
     busy_.flag.store(false, std::memory_order_release);
     return status;
   }

@@ -13,14 +13,17 @@
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 
+inline Status check_grid(const char* op, const Grid& grid) {
+  if (grid.blocks <= INT32_MAX) return {};
+  return fail(StatusCode::unsupported, op, ": the call needs ", grid.blocks,
+              " blocks, but a grid has at most 2^31 - 1");
+}
+
 // Kernels and the functions that launch them are all templates, so that a file compiles only those that it uses.
 template <class Params>
 Status launch(const char* op, const Queue& queue, void (*kernel)(Params), const Grid& grid, const Params& params) {
   if (grid.blocks == 0) return {};
-  if (grid.blocks > INT32_MAX) {
-    return fail(StatusCode::unsupported, op, ": the call needs ", grid.blocks,
-                " blocks, but a grid has at most 2^31 - 1");
-  }
+  SCANT_DETAIL_TRY(check_grid(op, grid));
   return checked(op, "a kernel launch", start_kernel(kernel, grid, queue.stream, params));
 }
 

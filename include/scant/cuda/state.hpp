@@ -112,6 +112,14 @@ struct Queue {
 
 inline const Queue& queue_of(const ContextState& state) { return *static_cast<const Queue*>(state.device_state()); }
 
+// Returns work(queue), with the context's device current.
+template <class Work>
+auto on_device(const char* op, const ContextState& state, const Work& work) -> decltype(work(queue_of(state))) {
+  const DeviceScope scope = queue_of(state).enter();
+  SCANT_DETAIL_TRY(scope.status(op));
+  return work(queue_of(state));
+}
+
 inline Result<int> count_devices(const char* op, const RuntimeApi& runtime) {
   int count = 0;
   const cudaError_t error = runtime.device_count(&count);

@@ -18,11 +18,12 @@ struct RecipeRule {
 
 inline constexpr int any_later_sm = 9999;
 
+// FP8 on sm_89 came with 12.1.3, and before 12.8.4 the heuristic's cache confuses MXFP8 with tensorwise.
 inline const RecipeRule& rule_of(Recipe recipe) {
   static constexpr RecipeRule rules[] = {
-      {"dense", 80, any_later_sm, 120000},  {"tensorwise", 89, any_later_sm, 120000},
+      {"dense", 80, any_later_sm, 120000},  {"tensorwise", 89, any_later_sm, 120103},
       {"rowwise", 90, 90, 120900},          {"1x128", 90, 90, 120900},
-      {"128x128", 90, 90, 120900},          {"mxfp8", 100, any_later_sm, 120800},
+      {"128x128", 90, 90, 120900},          {"mxfp8", 100, any_later_sm, 120804},
       {"nvfp4", 100, any_later_sm, 120800},
   };
   return rules[static_cast<int>(recipe)];

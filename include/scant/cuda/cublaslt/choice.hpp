@@ -1,0 +1,82 @@
+// Picks cuBLASLt's algorithms for a route, and sizes the workspace.
+#pragma once
+
+#include <optional>
+
+#include "scant/cuda/cublaslt/descriptors.hpp"
+
+namespace scant::detail::gpu {
+
+// The best algorithm for 4096 rows is a poor one for 4, so a plan also holds one for each of these.
+inline constexpr int64_t lt_row_classes[] = {1024, 256, 64, 16};
+
+struct LtChoice {
+  struct Algorithm {
+    int64_t rows;
+    cublasLtMatmulAlgo_t algorithm;
+  };
+
+  // The one for the fewest rows that still covers m.
+  const Algorithm& for_rows(int64_t m) const {
+    int i = count - 1;
+    while (i > 0 && algorithms[i].rows < m) --i;
+    return algorithms[i];
+  }
+
+  int sm;
+  int count;
+  bool fuse_bias;
+  int64_t staging_bytes;
+  int64_t workspace_bytes;
+  Algorithm algorithms[1 + std::size(lt_row_classes)];  // most rows first
+};
+
+static_assert(sizeof(LtChoice) <= sizeof(MatmulChoice::notes));
+
+// NVIDIA's advice.
+inline int64_t lt_advised_workspace(const Card& card) { return int64_t{card.sm >= 90 ? 32 : 4} << 20; }
+
+inline cublasStatus_t add_algorithm(const GpuState& gpu, const MatmulProblem& p, const LtRoute& route, int64_t limit,
+                                    LtChoice& choice) {
+  // The heuristic looks at these addresses but not behind them. This one is aligned to 16 and no more.
+  const void* anywhere = gpu.error_words + 2;
+  cublasLtMatmulHeuristicResult_t found{};
+  const cublasStatus_t status =
+      LtDescriptors(gpu.lt, p, route, {anywhere, anywhere, anywhere}).find_algorithm(gpu.handle, limit, found);
+  if (status != CUBLAS_STATUS_SUCCESS) return status;
+  choice.algorithms[choice.count++] = {route.m, found.algo};
+  choice.workspace_bytes =
+      most(choice.workspace_bytes, round_up(static_cast<int64_t>(found.workspaceSize), device_alignment));
+  return status;
+}
+
+// With the device current. It stays within `room` bytes of scratch if some algorithm does.
+inline std::optional<LtChoice> choose_lt(const GpuState& gpu, const MatmulProblem& p, bool for_plan, int64_t room,
+                                         Text* why) {
+  const int64_t advised = lt_advised_workspace(gpu.card);
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+  for (const bool may_fuse : {true, false}) {
+    std::optional<LtRoute> route = route_to_cublaslt(p, gpu.card, may_fuse, why);
+    if (!route || !is_worth_it(p, *route, why)) return std::nullopt;
+    LtChoice choice{gpu.card.sm, 0, route->fuse_bias, 0, 0, {}};
+    choice.staging_bytes = place_lt(p, for_plan ? with_room_for_fewer_rows(p, *route) : *route, nullptr).bytes;
+    int64_t limit = room < choice.staging_bytes
+                        ? advised
+                        : least(room - choice.staging_bytes, advised) / device_alignment * device_alignment;
+    status = add_algorithm(gpu, p, *route, limit, choice);
+    if (status != CUBLAS_STATUS_SUCCESS && limit < advised)
+      status = add_algorithm(gpu, p, *route, limit = advised, choice);
+    if (status == CUBLAS_STATUS_SUCCESS) {
+      for (const int64_t rows : lt_row_classes) {
+        if (!for_plan || rows >= route->m) continue;
+        route->m = rows;
+        add_algorithm(gpu, p, *route, limit, choice);  // if there is none, the one before serves
+      }
+      return choice;
+    }
+    if (!route->fuse_bias) break;
+  }
+  return decline(why, "has no algorithm for this call: its heuristic gave ", gpu.lt.status_name(status));
+}
+
+}  // namespace scant::detail::gpu

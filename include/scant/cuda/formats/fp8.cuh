@@ -1,0 +1,87 @@
+// The decoders of FP8 weights. e4m3 and e5m2 differ only in constants, so one kernel serves both.
+#pragma once
+
+#include "scant/cuda/formats/halves.cuh"
+#include "scant/quant/layout.hpp"
+
+namespace scant::detail::gpu {
+inline namespace SCANT_DETAIL_CUDA_BUILD {
+
+// A code's exponent and mantissa, moved to where a half's meet, are its value under the half's bias.
+template <class Half>
+struct Fp8Rules {
+  SCANT_DETAIL_SHARED constexpr Fp8Rules(uint32_t mantissa_bits, uint32_t bias, uint32_t first_nan)
+      : lift(1U << (Half::mantissa_bits - mantissa_bits)),
+        mask(Half::twice(0x8000U | 0x7FU * lift)),
+        unbias(Half::two_to(Half::bias - bias)),
+        nan_carry((0x80U - first_nan) * 0x01010101U) {}
+  explicit Fp8Rules(Layout layout) : Fp8Rules(layout.format == DType::e4m3 ? e4m3() : Fp8Rules(2, 15, 0x7D)) {}
+
+  SCANT_DETAIL_SHARED static constexpr Fp8Rules e4m3() { return {3, 7, 0x7F}; }
+
+  // Two bytes of a word. Each is extended by its sign, which the shift then leaves in the half's top bit.
+  SCANT_DETAIL_DEVICE uint32_t biased(uint32_t word, uint32_t low, uint32_t high) const {
+    return (permute(word, 0, 0x8080U + 0x11U * low + 0x1100U * high) * lift) & mask;
+  }
+
+  SCANT_DETAIL_DEVICE uint32_t marks(uint32_t word) const { return (word & 0x7F7F7F7FU) + nan_carry; }
+
+  uint32_t lift;
+  uint32_t mask;
+  uint32_t unbias;
+  uint32_t nan_carry;
+};
+
+// Under tensor or row scales.
+template <class Half>
+struct Fp8Decoder : Decoder<Half> {
+  static constexpr int per_word = 4;
+  using Rules = Fp8Rules<Half>;
+
+  static SCANT_DETAIL_DEVICE uint32_t values(uint32_t word, int i, const Rules& rules) {
+    return Half::mul(rules.biased(word, 2 * static_cast<uint32_t>(i), 2 * static_cast<uint32_t>(i) + 1), rules.unbias);
+  }
+
+  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int /*step*/,
+                                           typename Decoder<Half>::Factors /*factors*/, const Rules& rules) {
+    return values(word, i, rules);
+  }
+
+  static SCANT_DETAIL_DEVICE uint32_t code_marks(uint32_t word, const Rules& rules) { return rules.marks(word); }
+};
+
+struct Mxfp8Decoder : Fp8Decoder<Bf16Pair> {
+  static constexpr int scale_span = 128;
+  using Factors = StepFactors;
+
+  static SCANT_DETAIL_DEVICE Factors factors(uint32_t scales, int odd, int /*t*/) { return e8m0_factors(scales, odd); }
+
+  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int step, const Factors& factors, const Rules& rules) {
+    return Half::mul(values(word, i, rules), factors.at[step]);
+  }
+};
+
+// Under f32 scales for blocks of 128. One bf16 would put the same error of up to 2^-8 into a whole block, so a scale is
+// the sum of two.
+struct Fp8BlockDecoder : Fp8Decoder<Bf16Pair> {
+  static constexpr int scale_span = 128;
+
+  struct Factors {
+    uint32_t high;
+    uint32_t low;
+  };
+
+  static SCANT_DETAIL_DEVICE Factors factors(uint32_t scale, int /*odd*/, int /*t*/) {
+    const float rest = add_rn(as_float(scale), as_float((scale & 0xFFFF0000U) ^ f32_sign));
+    return {permute(scale, 0, 0x3232U), pack_bf16(rest, rest)};
+  }
+
+  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int /*step*/, const Factors& factors,
+                                           const Rules& rules) {
+    const uint32_t codes = values(word, i, rules);
+    return fma_bf16x2(codes, factors.high, Half::mul(codes, factors.low));
+  }
+};
+
+}  // namespace SCANT_DETAIL_CUDA_BUILD
+}  // namespace scant::detail::gpu

@@ -1,0 +1,74 @@
+// The two 16-bit types that the tensor cores multiply in, as pairs in a register.
+#pragma once
+
+#include "scant/core/dtype.hpp"
+#include "scant/cuda/numbers.cuh"
+
+namespace scant::detail::gpu {
+inline namespace SCANT_DETAIL_CUDA_BUILD {
+
+template <uint32_t MantissaBits, uint32_t Bias>
+struct HalfBits {
+  static constexpr uint32_t mantissa_bits = MantissaBits;
+  static constexpr uint32_t bias = Bias;
+
+  SCANT_DETAIL_SHARED static constexpr uint32_t twice(uint32_t bits) { return bits * 0x10001U; }
+  SCANT_DETAIL_SHARED static constexpr uint32_t two_to(uint32_t power) { return twice((Bias + power) << MantissaBits); }
+};
+
+struct Bf16Pair : HalfBits<7, 127> {
+  // sm_80 has no product of bf16 pairs; adding -0 changes nothing.
+  static SCANT_DETAIL_DEVICE uint32_t mul(uint32_t a, uint32_t b) { return fma_bf16x2(a, b, 0x80008000U); }
+  static SCANT_DETAIL_DEVICE void mma(float (&c)[4], const Words<4>& a, uint32_t b0, uint32_t b1) {
+    mma_bf16(c, a, b0, b1);
+  }
+};
+
+struct F16Pair : HalfBits<10, 15> {
+  static SCANT_DETAIL_DEVICE uint32_t mul(uint32_t a, uint32_t b) { return mul_f16x2(a, b); }
+  static SCANT_DETAIL_DEVICE void mma(float (&c)[4], const Words<4>& a, uint32_t b0, uint32_t b1) {
+    mma_f16(c, a, b0, b1);
+  }
+};
+
+// A decoder turns a lane's 32-bit word of weights into pairs for mma.sync, in the order of K. It provides:
+//   Half          one of the two above
+//   per_word      the values in a word
+//   scale_span    the values along K that a 4-byte word of scales covers, or 0 if the epilogue applies the scales
+//   gain          what the sums must still be multiplied by
+//   Rules         made from the Layout on the host; whatever need not be compiled in
+//   Factors       what factors() makes of a word of scales, for a lane's share of one slab of 64 values
+//   pair()        pair i of a word, in step 0 or 1 of the slab
+//   code_marks(), scale_marks()   the top bit of a byte is set if that byte is a NaN that pair() does not give
+// This one has the defaults.
+template <class HalfType>
+struct Decoder {
+  using Half = HalfType;
+  static constexpr int scale_span = 0;
+  static constexpr float gain = 1.0F;
+
+  struct Factors {};
+
+  // `odd` is the parity of the slab, and t the lane's place among the four that share a row.
+  static SCANT_DETAIL_DEVICE Factors factors(uint32_t /*scales*/, int /*odd*/, int /*t*/) { return {}; }
+  template <class Rules>
+  static SCANT_DETAIL_DEVICE uint32_t code_marks(uint32_t /*word*/, const Rules& /*rules*/) {
+    return 0;
+  }
+  static SCANT_DETAIL_DEVICE uint32_t scale_marks(uint32_t /*scales*/) { return 0; }
+};
+
+struct StepFactors {
+  uint32_t at[2];  // a pair of equal halves for each step
+};
+
+// Both steps' e8m0 scales. Code 0 is a subnormal in bf16, and 255 a NaN: both set the top bit of the mantissa.
+SCANT_DETAIL_DEVICE StepFactors e8m0_factors(uint32_t scales, int odd) {
+  const uint32_t codes = permute(scales, 0, odd != 0 ? 0x4342U : 0x4140U);
+  const uint32_t ordinary = ((codes + 0x00010001U) & 0x00FE00FEU) + 0x00FF00FFU;  // bit 8 of each half
+  const uint32_t both = codes << 7U | (~ordinary >> 2U & 0x00400040U);
+  return {{permute(both, 0, 0x1010U), permute(both, 0, 0x3232U)}};
+}
+
+}  // namespace SCANT_DETAIL_CUDA_BUILD
+}  // namespace scant::detail::gpu

@@ -1,0 +1,92 @@
+// The back end of our own matmul kernels. It takes every valid call.
+#pragma once
+
+#include "scant/cuda/formats/dense.cuh"
+#include "scant/cuda/formats/fp4.cuh"
+#include "scant/cuda/formats/fp8.cuh"
+#include "scant/cuda/matmul/f32.cuh"
+#include "scant/cuda/matmul/tiled.cuh"
+#include "scant/cuda/repack.cuh"
+
+namespace scant::detail::gpu {
+inline namespace SCANT_DETAIL_CUDA_BUILD {
+
+template <class Format, class... Arguments>
+Status run_format(const Queue& queue, const MmaRoute& route, const Arguments&... arguments) {
+  if (route.tiling == Tiling::few_rows) return run_tiled<Tiling::few_rows, Format>(queue, route, arguments...);
+  if constexpr (Format::per_word > 2) {
+    if (route.tiling == Tiling::large_tiles) return run_tiled<Tiling::large_tiles, Format>(queue, route, arguments...);
+  }
+  return run_tiled<Tiling::tiles, Format>(queue, route, arguments...);
+}
+
+template <class Half, class... Arguments>
+Status run_in(Layout w, const Arguments&... arguments) {
+  if constexpr (std::is_same_v<Half, Bf16Pair>) {
+    if (block_length(w.scaling) == 128) return run_format<Fp8BlockDecoder>(arguments...);
+    if (w.scaling == Scaling::block_1x32) {
+      return w.format == DType::e2m1 ? run_format<Mxfp4Decoder>(arguments...) : run_format<Mxfp8Decoder>(arguments...);
+    }
+  }
+  if (w.scaling == Scaling::block_1x16) return run_format<Nvfp4Decoder<Half>>(arguments...);
+  if (w.scaling == Scaling::none) return run_format<DenseDecoder<Half>>(arguments...);
+  return run_format<Fp8Decoder<Half>>(arguments...);
+}
+
+template <int = 0>
+Status run_mma(const Queue& queue, const MatmulProblem& p, uint8_t* scratch) {
+  const MmaRoute route = route_to_mma(p, p.x.rows, queue.gpu->card);
+  const MmaScratch placed = place_mma(p, p.x.rows, route, scratch);
+  Matrix x = p.x;
+  Matrix w = p.w;
+  if (p.quantize_x) SCANT_DETAIL_TRY(quantize_x(queue, p, placed.quantized_x, x));
+  const Epilogue epilogue{p.y, outer_scale(x), outer_scale(w), p.bias};
+  if (route.tiling == Tiling::f32) return run_f32(queue, x, w, epilogue);
+  if (route.prepare_x) {
+    SCANT_DETAIL_TRY(convert("matmul", queue, x, placed.x, Conversion::widen));
+    x = as_input(placed.x);
+  }
+  SCANT_DETAIL_TRY(stage("matmul", queue, w, placed.w));
+  if (route.half == DType::f16) return run_in<F16Pair>(w.layout, queue, route, x, w, epilogue, placed.sums);
+  return run_in<Bf16Pair>(w.layout, queue, route, x, w, epilogue, placed.sums);
+}
+
+template <int Lazy = 0>
+struct MmaOps {
+  static Status choose(const ContextState& state, const MatmulProblem& p, Purpose purpose, MatmulChoice& choice) {
+    const Card& card = queue_of(state).gpu->card;
+    // Beyond this a block's count of stages would overflow.
+    if (p.w.cols > int64_t{1} << 36)
+      return fail(StatusCode::unsupported, "matmul: K is ", p.w.cols, ", but on CUDA must be at most 2^36");
+    const int64_t bytes =
+        purpose == Purpose::plan ? mma_scratch_bytes_up_to(p, card) : mma_scratch_bytes(p, p.x.rows, card);
+    if (purpose == Purpose::planned_call && bytes > choice.scratch_bytes) {
+      Text steps;
+      describe(state, p, choice, steps);
+      return refuse_unplanned(bytes, choice.scratch_bytes, steps);
+    }
+    choice.scratch_bytes = bytes;
+    return {};
+  }
+
+  static void describe(const ContextState& state, const MatmulProblem& p, const MatmulChoice& /*choice*/, Text& text) {
+    describe_mma(text, p, route_to_mma(p, p.x.rows, queue_of(state).gpu->card));
+  }
+
+  static Status run(const ContextState& state, const MatmulProblem& p, const MatmulChoice& /*choice*/,
+                    uint8_t* scratch) {
+    return on_device("matmul", state, [&](const Queue& queue) { return run_mma<Lazy>(queue, p, scratch); });
+  }
+
+  static constexpr MatmulKernels kernels{choose, describe, run, repacked_bytes, repack<Lazy>};
+};
+
+template <int Lazy = 0>
+Backend mma_backend() {
+  constexpr uint32_t features = feature_bias | feature_quantize_activations | feature_full_precision;
+  return {"cuda",  "mma",   Ops::matmul, 1, DeviceKind::cuda, features, &MmaOps<Lazy>::kernels,
+          nullptr, nullptr, "cuda/mma"};
+}
+
+}  // namespace SCANT_DETAIL_CUDA_BUILD
+}  // namespace scant::detail::gpu

@@ -1,0 +1,87 @@
+// From sums to y: the scales that do not change along K, the bias, and one rounding.
+#pragma once
+
+#include "scant/cuda/cover.cuh"
+#include "scant/cuda/runs.cuh"
+
+namespace scant::detail::gpu {
+inline namespace SCANT_DETAIL_CUDA_BUILD {
+
+// An operand's tensor, row or global scale. With no pointer it is 1.
+struct OuterScale {
+  const uint8_t* data = nullptr;
+  int64_t step = 0;
+
+  SCANT_DETAIL_DEVICE float at(int64_t r) const { return data != nullptr ? load_f32(data + r * step) : 1.0F; }
+};
+
+inline OuterScale outer_scale(const Matrix& m) {
+  if (m.is_dense() || block_length(m.layout.scaling) != 0) return {m.global_scale, 0};
+  return {m.scale, m.scale_row_step};
+}
+
+struct Epilogue {
+  MutMatrix y;
+  OuterScale x{};
+  OuterScale w{};
+  Matrix bias{};  // no rows if absent
+  float gain = 1.0F;
+};
+
+// What four adjacent columns of y need.
+struct Columns {
+  SCANT_DETAIL_DEVICE Columns(const Epilogue& e, int64_t n) : bias(load_wide<4>(e.bias, 0, n)) {
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int j = 0; j < 4; ++j) scale.at[j] = n + j < e.y.cols ? mul_rn(e.w.at(n + j), e.gain) : 0.0F;
+  }
+
+  SCANT_DETAIL_DEVICE Run<4> finished(Run<4> sums, float row_scale) const {
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int j = 0; j < 4; ++j) sums.at[j] = fma_rn(sums.at[j], mul_rn(scale.at[j], row_scale), bias.at[j]);
+    return sums;
+  }
+
+  Run<4> bias;
+  Run<4> scale;
+};
+
+// `parts` f32 matrices like y, whose rows are aligned and padded to 16 bytes. One part may be y itself.
+struct Sums {
+  uint8_t* data = nullptr;
+  int64_t row_step = 0;
+  int64_t part_step = 0;
+  int parts = 1;
+};
+
+struct FinishParams {
+  Sums sums;
+  Epilogue epilogue;
+  Cover cover;
+};
+
+// The parts are added in order, so a result never depends on how blocks were scheduled.
+template <int = 0>
+SCANT_DETAIL_KERNEL(Cover::threads, 4)
+finish_kernel(const FinishParams p) {
+  const Spot spot = p.cover.spot(block_index());
+  const int64_t m = spot.row;
+  const int64_t n = 4 * spot.col;
+  if (m >= p.epilogue.y.rows || n >= p.epilogue.y.cols) return;
+  const uint8_t* from = p.sums.data + m * p.sums.row_step + 4 * n;
+  Run<4> sums{};
+  for (int part = 0; part < p.sums.parts; ++part) {
+    const auto words = load<Words<4>>(from + part * p.sums.part_step);
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int j = 0; j < 4; ++j) sums.at[j] = add_rn(sums.at[j], as_float(words.at[j]));
+  }
+  store_wide(p.epilogue.y, m, n, Columns(p.epilogue, n).finished(sums, p.epilogue.x.at(m)));
+}
+
+template <int = 0>
+Status finish(const Queue& queue, const Sums& sums, const Epilogue& epilogue) {
+  const Cover cover(epilogue.y.rows, ceil_div(epilogue.y.cols, 4));
+  return launch("matmul", queue, finish_kernel<>, cover.grid(), FinishParams{sums, epilogue, cover});
+}
+
+}  // namespace SCANT_DETAIL_CUDA_BUILD
+}  // namespace scant::detail::gpu

@@ -1,0 +1,146 @@
+// How our own kernels would run a problem. Pure functions of its layouts, sizes and alignment.
+#pragma once
+
+#include "scant/cuda/staging.hpp"
+#include "scant/cuda/state.hpp"
+
+namespace scant::detail::gpu {
+
+enum class Tiling : uint8_t { few_rows, tiles, large_tiles, f32 };
+
+// A warp always takes 32 rows of w by all of the block's rows of x, in slabs of 64 along K. So no weight is decoded
+// twice in a block, and the decoding is shared by up to 16 products.
+inline constexpr int warp_rows = 32;
+inline constexpr int slab = 64;
+
+struct TileShape {
+  int tokens;     // rows of x
+  int row_warps;  // warps side by side along N
+  int k_warps;    // warps that split each stage along K
+  int blocks;     // that should fit a multiprocessor's registers
+  int least_k;    // in a part, when K is split over blocks
+
+  SCANT_DETAIL_SHARED constexpr int rows() const { return warp_rows * row_warps; }
+  SCANT_DETAIL_SHARED constexpr int depth() const { return slab * k_warps; }
+  SCANT_DETAIL_SHARED constexpr int threads() const { return 32 * row_warps * k_warps; }
+};
+
+// Few rows: a stage reads at least 128 adjacent bytes of each row of w, and small tiles make many blocks. Large tiles:
+// 128 x 256 keeps the traffic from L2 within what an H100 delivers at the rate of mma.sync.
+SCANT_DETAIL_SHARED constexpr TileShape shape_of(Tiling tiling) {
+  if (tiling == Tiling::few_rows) return {16, 2, 4, 3, 512};
+  if (tiling == Tiling::tiles) return {64, 4, 1, 3, 256};
+  return {128, 8, 1, 1, 256};
+}
+
+inline constexpr int max_splits = 16;
+
+struct MmaRoute {
+  Tiling tiling = Tiling::f32;
+  DType half = DType::bf16;  // what the tensor cores multiply in
+  bool prepare_x = false;    // to aligned rows of `half`
+  Copies w;
+  int splits = 1;
+  int64_t stages_per_split = 0;
+  bool through_sums = false;  // the kernel writes f32 sums, and a second one makes y of them
+};
+
+inline bool takes_f32_kernel(const MatmulProblem& p) { return p.full_precision || p.w.layout.format == DType::f32; }
+
+// What the tensor-core kernel cannot read where it lies.
+inline Copies mma_copies(const Matrix& w) {
+  return {!has_aligned_rows(w), block_length(w.layout.scaling) != 0 && !scale_words(w).has_whole_words()};
+}
+
+// f16 has no room for e8m0 and f32 scales, nor for bf16's range.
+inline bool fits_f16(Layout w) {
+  return w.format != DType::bf16 && (block_length(w.scaling) == 0 || w.scaling == Scaling::block_1x16);
+}
+
+// Whether the kernel can store four columns at once, and read x's scales as words.
+inline bool finishes_in_kernel(const MatmulProblem& p) {
+  const bool has_row_scales = !p.x.is_dense() && block_length(p.x.layout.scaling) == 0;
+  const bool scales_aligned =
+      has_row_scales ? is_aligned(p.x.scale, 4) && p.x.scale_row_step % 4 == 0 : is_aligned(p.x.global_scale, 4);
+  return scales_aligned && p.y.cols % 4 == 0 && has_aligned_rows(p.y, 4 * size_of(p.y.layout.format));
+}
+
+inline int64_t tile_count(const TileShape& shape, int64_t m, int64_t n) {
+  return ceil_div(m, shape.tokens) * ceil_div(n, shape.rows());
+}
+
+// `m` stands in for the rows of x.
+inline MmaRoute route_to_mma(const MatmulProblem& p, int64_t m, const Card& card) {
+  MmaRoute route;
+  if (takes_f32_kernel(p)) return route;
+  const Layout x = p.x_layout();
+  if (x.format == DType::f16 && fits_f16(p.w.layout)) route.half = DType::f16;
+  route.prepare_x = x.format != route.half || !has_aligned_rows(p.x);
+  route.w = mma_copies(p.w);
+
+  route.tiling = m <= shape_of(Tiling::few_rows).tokens ? Tiling::few_rows : Tiling::tiles;
+  // Two stages of a dense weight's large tile would fill the shared memory, and cuBLASLt takes nearly all of those.
+  if (m > shape_of(Tiling::tiles).tokens && !p.w.is_dense() &&
+      tile_count(shape_of(Tiling::large_tiles), m, p.w.rows) >= card.multiprocessors) {
+    route.tiling = Tiling::large_tiles;
+  }
+  const TileShape shape = shape_of(route.tiling);
+  const int64_t tiles = tile_count(shape, m, p.w.rows);
+  const int64_t wanted = tiles < card.multiprocessors ? 2 * card.multiprocessors / tiles : 1;
+  const int64_t stages = ceil_div(p.w.cols, shape.depth());
+  route.stages_per_split = ceil_div(stages, most(least(least(wanted, max_splits), p.w.cols / shape.least_k), 1));
+  route.splits = static_cast<int>(ceil_div(stages, route.stages_per_split));
+  route.through_sums = route.splits > 1 || !finishes_in_kernel(p);
+  return route;
+}
+
+struct MmaScratch {
+  MutMatrix quantized_x;
+  MutMatrix x;
+  MutMatrix w;
+  MutMatrix sums;  // the first part
+  int64_t bytes = 0;
+};
+
+inline MmaScratch place_mma(const MatmulProblem& p, int64_t m, const MmaRoute& route, uint8_t* base) {
+  Carver memory(base, device_alignment);
+  MmaScratch s;
+  if (p.quantize_x) s.quantized_x = place_quantized_x(p, m, padded_cols(p.x_layout(), p.x.cols), memory);
+  s.x = place({route.half, Scaling::none}, m, p.x.cols, {route.prepare_x}, memory);
+  s.w = place(p.w.layout, p.w.rows, p.w.cols, route.w, memory);
+  s.sums = place({DType::f32, Scaling::none}, m, round_up(p.w.rows, 4), {}, memory);
+  if (route.through_sums) s.sums.data = memory.take(route.splits * m * s.sums.row_step);
+  s.bytes = memory.used();
+  return s;
+}
+
+inline int64_t mma_scratch_bytes(const MatmulProblem& p, int64_t m, const Card& card) {
+  return place_mma(p, m, route_to_mma(p, m, card), nullptr).bytes;
+}
+
+// Fewer rows may split K further. The need grows with the rows up to each multiple of a tile, and K is split only
+// while tiles are fewer than multiprocessors.
+inline int64_t mma_scratch_bytes_up_to(const MatmulProblem& p, const Card& card) {
+  int64_t bytes = mma_scratch_bytes(p, p.x.rows, card);
+  const TileShape tiles = shape_of(Tiling::tiles);
+  const int step = shape_of(Tiling::few_rows).tokens;
+  for (int64_t m = step; m < p.x.rows && (m == step || tile_count(tiles, m, p.w.rows) < card.multiprocessors);
+       m += step) {
+    bytes = most(bytes, mma_scratch_bytes(p, m, card));
+  }
+  return bytes;
+}
+
+inline void describe_mma(Text& text, const MatmulProblem& p, const MmaRoute& route) {
+  constexpr const char* names[] = {"few rows", "tiles", "large tiles", "f32"};
+  text.add(names[static_cast<int>(route.tiling)]);
+  if (route.tiling != Tiling::f32) text.add(" in ", route.half);
+  if (p.quantize_x) text.add("; quantizes x");
+  if (route.prepare_x) text.add("; copies x as ", route.half);
+  describe_copies(text, "w", p.w.layout, p.w.layout.scaling, route.w);
+  if (route.w.codes || route.w.scales) text.add(repack_hint);
+  if (route.splits > 1) text.add("; splits K in ", route.splits);
+  if (route.through_sums) text.add("; makes y from f32 sums");
+}
+
+}  // namespace scant::detail::gpu

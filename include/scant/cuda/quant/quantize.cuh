@@ -1,0 +1,190 @@
+// The quantizers. Amax, scales, codes and swizzle are one kernel, after a pass for a scale of the whole matrix.
+#pragma once
+
+#include "scant/cuda/cover.cuh"
+#include "scant/cuda/quant/encode.cuh"
+#include "scant/cuda/quant/move_scales.cuh"
+#include "scant/quant/kernels.hpp"
+#include "scant/quant/scales.hpp"
+
+namespace scant::detail::gpu {
+inline namespace SCANT_DETAIL_CUDA_BUILD {
+
+struct WholeScaleParams {
+  Matrix x;
+  uint8_t* scale;
+  float range;
+  Cover cover;
+};
+
+// With several blocks, `scale` is aligned and starts as 0, and a result of 0 still has to become 1.
+template <int = 0>
+SCANT_DETAIL_KERNEL(Cover::threads, 6)
+whole_scale_kernel(const WholeScaleParams p) {
+  uint32_t amax = 0;
+  for (uint32_t tile = block_index(); tile < p.cover.tiles; tile += grid_blocks()) {
+    const Spot spot = p.cover.spot(tile);
+    amax = larger(amax, amax_of(load_wide(p.x, spot.row, spot.col * run_length)));
+  }
+  const float scale = scale_or_zero(amax_of_block(amax), p.range);
+  if (thread_index() != 0) return;
+  if (grid_blocks() == 1) return store_f32(p.scale, one_if_zero(scale));
+  atomic_max(p.scale, as_bits(scale));
+}
+
+struct BlocksParams {
+  Matrix x;
+  MutMatrix y;
+  uint8_t* whole;        // y's tensor or global scale; null if it has neither
+  const uint8_t* given;  // what to put there; null if it is there already
+  uint64_t* error_word;
+  Fault fault;
+  float range;
+  int32_t e8m0_offset;
+  Spot extent;  // in values, with the padding of swizzled scales
+  Cover cover;
+};
+
+// False if the outputs must stay untouched. Inside a matmul they are scratch, and a NaN scale is what reaches y.
+SCANT_DETAIL_DEVICE bool settle_whole_scale(const BlocksParams& p, float& scale) {
+  const bool leads = block_index() == 0 && thread_index() == 0;
+  const float found = load_f32(p.given != nullptr ? p.given : p.whole);
+  scale = one_if_zero(found);
+  if (p.given != nullptr && as_bits(found) - 1 >= f32_infinity - 1) {
+    if (leads && load<uint64_t>(p.error_word) == 0) {
+      store(p.error_word, uint64_t{static_cast<uint32_t>(p.fault)} << 32U | as_bits(found));
+    }
+    if (p.fault != Fault::input_scale) return false;
+    scale = as_float(f32_nan);
+  }
+  // Other blocks may read the 0 or the 1, and make the same of both.
+  if (leads && (p.given != nullptr || as_bits(found) == 0)) store_f32(p.whole, scale);
+  return true;
+}
+
+// For tensor scaling, and for blocks that a few neighbouring lanes hold.
+template <int = 0>
+SCANT_DETAIL_KERNEL(Cover::threads, 5)
+quantize_blocks_kernel(const BlocksParams p) {
+  const Spot spot = p.cover.spot(block_index());
+  const int64_t r = spot.row;
+  const int64_t k = spot.col * run_length;
+  Run<> run = load_wide(p.x, r, k);
+  float factor = 1.0F;
+  if (p.whole != nullptr && !settle_whole_scale(p, factor)) return;
+
+  const Scaling scaling = p.y.layout.scaling;
+  const uint32_t amax = amax_of_lanes(amax_of(run), static_cast<int>(block_length(scaling)) / run_length);
+  const bool inside = r < p.y.rows && k < p.y.cols;
+  const bool has_scale = r < p.extent.row && k < p.extent.col;
+  if (scaling == Scaling::block_1x32) {
+    const auto exponent = static_cast<uint32_t>(most(int64_t{amax} + p.e8m0_offset, 0) >> 23);
+    const bool finite = amax < f32_infinity;
+    if (has_scale && k % 32 == 0) store(p.y.scale_at(r, k >> 5), static_cast<uint8_t>(finite ? exponent : 0xFF));
+    multiply(run, as_float((254 - exponent) << 23U));  // the reciprocal is exact
+    if (!finite) run = {};
+  } else {
+    if (scaling == Scaling::block_1x16) {
+      const uint32_t code = to_e4m3(div_rn(scale_or_zero(amax, 6.0F), factor), true) & 0x7FU;
+      if (has_scale) store(p.y.scale_at(r, k >> 4), static_cast<uint8_t>(inside ? code : 0));
+      factor = mul_rn(from_e4m3(code), factor);
+    } else if (scaling == Scaling::block_1x128) {
+      factor = one_if_zero(scale_or_zero(amax, p.range));
+      if (inside && k % 128 == 0) store_f32(p.y.scale_at(r, k >> 7), factor);
+    }
+    divide_by(run, amax, factor);
+  }
+  store_narrow(p.y, r, k, run, true);
+}
+
+struct RegionsParams {
+  Matrix x;
+  MutMatrix y;
+  float range;
+  Spot size;  // of a region, in values
+  uint32_t across;
+  int width_log2;  // of the block, in threads
+};
+
+// A block for each region that shares a scale: a row, 128 x 128 values or a small tensor. Where a thread has several
+// runs, it reads them again from the cache.
+template <int = 0>
+SCANT_DETAIL_KERNEL(512, 2)
+quantize_regions_kernel(const RegionsParams p) {
+  const int64_t top = block_index() / p.across * p.size.row;
+  const int64_t column = block_index() % p.across;
+  const Spot end{least(top + p.size.row, p.y.rows), least((column + 1) * p.size.col, p.y.cols)};
+  const Spot first{top + (thread_index() >> p.width_log2),
+                   column * p.size.col + (thread_index() & ((1 << p.width_log2) - 1)) * run_length};
+  const int down = block_threads() >> p.width_log2;
+  const int across = run_length << p.width_log2;
+
+  Run<> run{};
+  uint32_t amax = 0;
+  for (int64_t r = first.row; r < end.row; r += down) {
+    for (int64_t k = first.col; k < end.col; k += across) {
+      run = load_wide(p.x, r, k);
+      amax = larger(amax, amax_of(run));
+    }
+  }
+  const float scale = one_if_zero(scale_or_zero(amax_of_block(amax), p.range));
+  if (thread_index() == 0) store_f32(p.y.scale_at(top, column), scale);
+  const bool has_several = p.size.row > down || p.size.col > across;
+  for (int64_t r = first.row; r < end.row; r += down) {
+    for (int64_t k = first.col; k < end.col; k += across) {
+      if (has_several) run = load_wide(p.x, r, k);
+      divide_by(run, amax, scale);
+      store_narrow(p.y, r, k, run, true);
+    }
+  }
+}
+
+template <int = 0>
+Status quantize_regions(const char* op, const Queue& queue, const Matrix& x, const MutMatrix& y, Spot size) {
+  const int64_t runs = ceil_div(size.col, run_length);
+  const int threads_log2 = static_cast<int>(most(log2_above(size.row * runs, 9), 5));
+  const int64_t across = ceil_div(y.cols, size.col);
+  const int64_t down = y.layout.scaling == Scaling::tensor ? 1 : ceil_div(y.rows, size.row);
+  return launch(op, queue, quantize_regions_kernel<>, {down * across, 1 << threads_log2, amax_shared_bytes},
+                RegionsParams{x, y, largest_value(y.layout.format), size, static_cast<uint32_t>(across),
+                              log2_above(runs, threads_log2)});
+}
+
+// Up to here one block takes an amax sooner than a second launch would start.
+inline constexpr int64_t one_block_values = 16384;
+
+template <int = 0>
+Status find_whole_scale(const char* op, const Queue& queue, const Matrix& x, uint8_t* scale, float range) {
+  const Cover cover(x.rows, ceil_div(x.cols, run_length));
+  const bool alone = x.rows * x.cols <= one_block_values || !is_aligned(scale, 4);
+  const int64_t blocks = alone ? 1 : least(cover.tiles, 6 * queue.gpu->card.multiprocessors);
+  if (blocks > 1) SCANT_DETAIL_TRY(set(op, queue, {scale}));
+  return launch(op, queue, whole_scale_kernel<>, {blocks, Cover::threads, amax_shared_bytes},
+                WholeScaleParams{x, scale, range, cover});
+}
+
+// y may be larger than x, which then counts as padded with zeros. `fault` names the given scale.
+template <int = 0>
+Status quantize(const char* op, const Queue& queue, const QuantizeProblem& p, Fault fault) {
+  const Scaling scaling = p.y.layout.scaling;
+  const auto* given = static_cast<const uint8_t*>(p.given_scale);
+  if (scaling == Scaling::row) return quantize_regions(op, queue, p.x, p.y, {1, p.y.cols});
+  if (scaling == Scaling::block_128x128) return quantize_regions(op, queue, p.x, p.y, {128, 128});
+  if (scaling == Scaling::tensor && given == nullptr && p.y.rows * p.y.cols <= one_block_values) {
+    return quantize_regions(op, queue, p.x, p.y, {p.y.rows, p.y.cols});
+  }
+  uint8_t* whole = scaling == Scaling::tensor ? p.y.scale : p.y.global_scale;
+  const float range = scaling == Scaling::block_1x16 ? nvfp4_range : largest_value(p.y.layout.format);
+  Spot extent{p.y.rows, p.y.cols};
+  if (p.y.layout.swizzle != Swizzle::none)
+    extent = {round_up(p.y.rows, 128), p.y.scale_row_step * block_length(scaling)};
+  const Cover cover(extent.row, ceil_div(extent.col, run_length), 3);
+  SCANT_DETAIL_TRY(check_grid(op, cover.grid()));
+  if (whole != nullptr && given == nullptr) SCANT_DETAIL_TRY(find_whole_scale(op, queue, p.x, whole, range));
+  return launch(op, queue, quantize_blocks_kernel<>, cover.grid(),
+                BlocksParams{p.x, p.y, whole, given, queue.error_word, fault, range,
+                             e8m0_offset(p.y.layout.format, p.rounding), extent, cover});
+}
+
+}  // namespace SCANT_DETAIL_CUDA_BUILD
+}  // namespace scant::detail::gpu
