@@ -50,12 +50,13 @@ Result<Operand> repack(const ContextState& state, const Matrix& w, uint8_t* stor
   const MutMatrix placed = place_repacked(w, memory);
   const Result<Operand> whole = operand_of(as_input(placed), state.device());
   if (!whole.ok()) return whole.status();
-  SCANT_DETAIL_TRY(on_device("repack", state, [&](const Queue& queue) -> Status {
+  return on_device("repack", state, [&](const Queue& queue) -> Result<Operand> {
     Matrix copy = w;
     SCANT_DETAIL_TRY(stage("repack", queue, copy, placed));
-    return w.global_scale != nullptr ? set("repack", queue, {nullptr, placed.global_scale, w.global_scale}) : Status();
-  }));
-  return as_repacked(*whole->cropped(w.rows, w.cols));
+    if (w.global_scale != nullptr)
+      SCANT_DETAIL_TRY(set("repack", queue, {nullptr, placed.global_scale, w.global_scale}));
+    return as_repacked(*whole->cropped(w.rows, w.cols));
+  });
 }
 
 }  // namespace SCANT_DETAIL_CUDA_BUILD

@@ -1,7 +1,5 @@
-// The decoder of 16-bit weights.
+// The decoders of 16-bit weights.
 #pragma once
-
-#include <type_traits>
 
 #include "scant/cuda/formats/halves.cuh"
 #include "scant/quant/layout.hpp"
@@ -12,15 +10,23 @@ inline namespace SCANT_DETAIL_CUDA_BUILD {
 template <class Half>
 struct DenseDecoder : Decoder<Half> {
   static constexpr int per_word = 2;
+  using typename Decoder<Half>::Factors;
 
   struct Rules {
-    explicit Rules(Layout layout) : is_f16(layout.format == DType::f16) {}
-    bool is_f16;
+    explicit Rules(Layout /*layout*/) {}
   };
 
-  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int /*i*/, int /*step*/,
-                                           typename Decoder<Half>::Factors /*factors*/, const Rules& rules) {
-    return std::is_same_v<Half, Bf16Pair> && rules.is_f16 ? pack_bf16(widen_f16(word), widen_f16(word >> 16U)) : word;
+  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int /*i*/, int /*step*/, Factors /*factors*/,
+                                           Rules /*rules*/) {
+    return word;
+  }
+};
+
+// For activations that f16 has no range for.
+struct F16AsBf16Decoder : DenseDecoder<Bf16Pair> {
+  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int /*i*/, int /*step*/, Factors /*factors*/,
+                                           Rules /*rules*/) {
+    return pack_bf16(widen_f16(word), widen_f16(word >> 16U));
   }
 };
 

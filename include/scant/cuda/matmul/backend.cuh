@@ -23,6 +23,7 @@ Status run_format(const Queue& queue, const MmaRoute& route, const Arguments&...
 template <class Half, class... Arguments>
 Status run_in(Layout w, const Arguments&... arguments) {
   if constexpr (std::is_same_v<Half, Bf16Pair>) {
+    if (w.format == DType::f16) return run_format<F16AsBf16Decoder>(arguments...);
     if (block_length(w.scaling) == 128) return run_format<Fp8BlockDecoder>(arguments...);
     if (w.scaling == Scaling::block_1x32) {
       return w.format == DType::e2m1 ? run_format<Mxfp4Decoder>(arguments...) : run_format<Mxfp8Decoder>(arguments...);
@@ -56,8 +57,8 @@ struct MmaOps {
   static Status choose(const ContextState& state, const MatmulProblem& p, Purpose purpose, MatmulChoice& choice) {
     const Card& card = queue_of(state).gpu->card;
     // Beyond this a block's count of stages would overflow.
-    if (p.w.cols > int64_t{1} << 36)
-      return fail(StatusCode::unsupported, "matmul: K is ", p.w.cols, ", but on CUDA must be at most 2^36");
+    if (p.w.cols > int64_t{1} << 32)
+      return fail(StatusCode::unsupported, "matmul: K is ", p.w.cols, ", but on CUDA must be at most 2^32");
     const int64_t bytes =
         purpose == Purpose::plan ? mma_scratch_bytes_up_to(p, card) : mma_scratch_bytes(p, p.x.rows, card);
     if (purpose == Purpose::planned_call && bytes > choice.scratch_bytes) {

@@ -28,7 +28,7 @@ struct TileShape {
 // Few rows: a stage reads at least 128 adjacent bytes of each row of w, and small tiles make many blocks. Large tiles:
 // 128 x 256 keeps the traffic from L2 within what an H100 delivers at the rate of mma.sync.
 SCANT_DETAIL_SHARED constexpr TileShape shape_of(Tiling tiling) {
-  if (tiling == Tiling::few_rows) return {16, 2, 4, 3, 512};
+  if (tiling == Tiling::few_rows) return {16, 2, 4, 2, 512};
   if (tiling == Tiling::tiles) return {64, 4, 1, 3, 256};
   return {128, 8, 1, 1, 256};
 }

@@ -11,8 +11,8 @@ struct TiledJob {
   TiledInputs in;
   Epilogue epilogue;  // its y takes four columns at once, and its x scales are aligned
   int64_t part_step;  // from one split's y to the next
-  int64_t stages;
-  int64_t stages_per_split;
+  int stages;
+  int stages_per_split;
   uint32_t token_tiles;
   uint32_t row_tiles;
 };
@@ -59,29 +59,28 @@ tiled_kernel(const TiledParams<typename Format::Rules> p) {
   const TilePlace place = place_of_block(job);
   const int64_t m = int64_t{place.token_tile} * S::tokens;
   const int64_t n = int64_t{place.row_tile} * S::rows;
-  const int64_t first = place.split * job.stages_per_split;
-  const auto stages = static_cast<int>(least(job.stages_per_split, job.stages - first));
+  const int first = static_cast<int>(place.split) * job.stages_per_split;
+  const int end = first + job.stages_per_split < job.stages ? first + job.stages_per_split : job.stages;
   uint8_t* shared = shared_memory();
 
   // Every round commits a group, if only an empty one, so that waiting can count them.
   Feeder<Kind, Format> feeder(job.in, m, n, first);
   SCANT_DETAIL_CUDA_NO_UNROLL
   for (int i = 0; i < S::count - 1; ++i) {
-    if (i < stages) feeder.fill(job.in, shared + i * S::bytes);
+    if (first + i < end) feeder.fill(job.in, first + i, shared + i * S::bytes);
     commit_copies();
   }
   Warp warp;
-  int odd = static_cast<int>(first * S::k_warps + Warp::k_warp()) & 1;
   int current = 0;
   int spent = (S::count - 1) * S::bytes;
   SCANT_DETAIL_CUDA_NO_UNROLL
-  for (int left = stages; left > 0; --left) {
+  for (int stage = first; stage < end; ++stage) {
     wait_copies<S::count - 2>();
     sync_block();  // this stage has come for all, and all are done with the one before
-    if (left >= S::count) feeder.fill(job.in, shared + spent);
-    commit_copies();
-    warp.add(shared + current, odd, p.rules);
-    odd ^= S::k_warps & 1;
+    warp.add(shared + current, (S::k_warps == 1 ? stage : Warp::k_warp()) & 1, p.rules, [&] {
+      if (stage + S::count - 1 < end) feeder.fill(job.in, stage + S::count - 1, shared + spent);
+      commit_copies();
+    });
     spent = current;
     current = current == (S::count - 1) * S::bytes ? 0 : current + S::bytes;
   }
@@ -115,13 +114,14 @@ Status run_tiled(const Queue& queue, const MmaRoute& route, const Matrix& x, con
   const TiledInputs in{{x.data, x.row_step, x.rows, 2 * w.cols},
                        {w.data, w.row_step, w.rows, row_bytes(w.layout, w.cols)},
                        scale_words(w),
-                       w.layout.scaling == Scaling::block_128x128 ? 7 : 0};
+                       w.layout.scaling == Scaling::block_128x128 ? 7 : 0,
+                       static_cast<int>(S::whole_stages(w.cols))};
   const Epilogue only_sums{sums};
   const TiledJob job{in,
                      route.through_sums ? only_sums : epilogue,
                      part_step,
-                     ceil_div(w.cols, shape_of(Kind).depth()),
-                     route.stages_per_split,
+                     static_cast<int>(ceil_div(w.cols, S::depth)),
+                     static_cast<int>(route.stages_per_split),
                      static_cast<uint32_t>(token_tiles),
                      static_cast<uint32_t>(row_tiles)};
   using Rules = typename Format::Rules;

@@ -24,8 +24,12 @@ class WarpSums {
   static SCANT_DETAIL_DEVICE int first_row() { return (thread_index() >> 5 & (row_warps - 1)) * warp_rows; }
   static SCANT_DETAIL_DEVICE int k_warp() { return S::k_warps == 1 ? 0 : (thread_index() >> 5) / row_warps; }
 
-  // Adds this warp's slab of a stage, in two steps of 32 values. `odd` is the slab's parity along K.
-  SCANT_DETAIL_DEVICE void add(const uint8_t* stage, int odd, const typename Format::Rules& rules) {
+  // Adds this warp's slab of a stage, in two steps of 32 values. `odd` is the slab's parity along K. refill() is called
+  // once: at once where memory is the limit, or else between the steps, while the tensor cores have work.
+  template <class Refill>
+  SCANT_DETAIL_DEVICE void add(const uint8_t* stage, int odd, const typename Format::Rules& rules,
+                               const Refill& refill) {
+    if (Kind == Tiling::few_rows) refill();
     Words<4> scales{};
     if constexpr (Format::scale_span != 0)
       scales = load<Words<4>>(stage + S::scale_offset(first_row() + 4 * g(), k_warp()));
@@ -37,11 +41,12 @@ class WarpSums {
     }
     SCANT_DETAIL_CUDA_UNROLL
     for (int step = 0; step < 2; ++step) {
+      if (Kind != Tiling::few_rows && step == 1) refill();
       Words<4> a[2][2];  // by 16 values along K, and by pair of rows
       decode(stage + S::w_start, step, factors, rules, a);
       SCANT_DETAIL_CUDA_UNROLL
       for (int group = 0; group < groups; ++group) {
-        const Words<4> b = load_x(stage, 8 * group, 2 * k_warp() + step);
+        const Words<4> b = load_x(stage, 8 * group, step);
         SCANT_DETAIL_CUDA_UNROLL
         for (int i = 0; i < 4; ++i)
           Format::Half::mma(sums_[group][i % 2], a[i / 2][i % 2], b.at[i / 2 * 2], b.at[i / 2 * 2 + 1]);
@@ -102,10 +107,9 @@ class WarpSums {
 
   SCANT_DETAIL_DEVICE void decode(const uint8_t* tile, int step, const typename Format::Factors (&factors)[4],
                                   const typename Format::Rules& rules, Words<4> (&a)[2][2]) {
-    const int row = first_row() + 4 * (lane() & 7) + (lane() >> 3);
     SCANT_DETAIL_CUDA_UNROLL
     for (int word = 0; word < words_in_step; ++word) {
-      const Words<4> codes = load_matrices(tile + S::W::offset(row, (2 * k_warp() + step) * words_in_step + word));
+      const Words<4> codes = load_matrices(tile + S::W::moved(w_offset_, 0, step * words_in_step + word));
       SCANT_DETAIL_CUDA_UNROLL
       for (int j = 0; j < 4; ++j) {
         marks_[j] |= Format::code_marks(codes.at[j], rules);
@@ -118,20 +122,29 @@ class WarpSums {
     }
   }
 
+  // Where the lane reads x first: its own values, or with ldmatrix one row of one of the four matrices.
+  static SCANT_DETAIL_DEVICE int first_x_offset() {
+    if (Format::per_word == 8) return S::X::offset(g(), 8 * k_warp() + t());
+    if (Format::per_word == 4) return S::X::offset(g(), 8 * k_warp() + (t() >> 1)) + (t() & 1) * 8;
+    return S::X::offset(lane() & 7, 8 * k_warp() + (lane() >> 3));
+  }
+
   // The four pairs of row `first + g` that meet this lane's weights in a step.
-  static SCANT_DETAIL_DEVICE Words<4> load_x(const uint8_t* tile, int first, int step) {
+  SCANT_DETAIL_DEVICE Words<4> load_x(const uint8_t* tile, int first, int step) const {
+    const uint8_t* from = tile + S::X::moved(x_offset_, first, 4 * step);
     if constexpr (Format::per_word == 8) {
-      return load<Words<4>>(tile + S::X::offset(first + g(), 4 * step + t()));
+      return load<Words<4>>(from);
     } else if constexpr (Format::per_word == 4) {
-      const uint8_t* half = tile + (t() & 1) * 8;
-      const auto low = load<Words<2>>(half + S::X::offset(first + g(), 4 * step + (t() >> 1)));
-      const auto high = load<Words<2>>(half + S::X::offset(first + g(), 4 * step + 2 + (t() >> 1)));
+      const auto low = load<Words<2>>(from);
+      const auto high = load<Words<2>>(tile + S::X::moved(x_offset_, first, 4 * step + 2));
       return {{low.at[0], low.at[1], high.at[0], high.at[1]}};
     } else {
-      return load_matrices(tile + S::X::offset(first + (lane() & 7), 4 * step + (lane() >> 3)));
+      return load_matrices(from);
     }
   }
 
+  int x_offset_ = first_x_offset();
+  int w_offset_ = S::W::offset(first_row() + 4 * (lane() & 7) + (lane() >> 3), 2 * k_warp() * words_in_step);
   float sums_[groups][2][4] = {};
   uint32_t marks_[4] = {};
 };

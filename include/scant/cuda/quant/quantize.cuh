@@ -64,7 +64,7 @@ SCANT_DETAIL_DEVICE bool settle_whole_scale(const BlocksParams& p, float& scale)
 
 // For tensor scaling, and for blocks that a few neighbouring lanes hold.
 template <int = 0>
-SCANT_DETAIL_KERNEL(Cover::threads, 5)
+SCANT_DETAIL_KERNEL(Cover::threads, 4)
 quantize_blocks_kernel(const BlocksParams p) {
   const Spot spot = p.cover.spot(block_index());
   const int64_t r = spot.row;
