@@ -34,6 +34,12 @@ void open_pages(uint8_t* begin, int64_t bytes) {
   std::memset(begin, blank, as_size(bytes));
 }
 
+int64_t offset_for(Placement placement, DType dtype) {
+  if (placement == Placement::shifted) return size_of(dtype);
+  if (placement == Placement::pitched) return 16;
+  return placement == Placement::misaligned ? 1 : 0;
+}
+
 bool is_blank(const uint8_t* begin, const uint8_t* end) {
   return begin == end || (*begin == blank && std::memcmp(begin, begin + 1, as_size(end - begin - 1)) == 0);
 }
@@ -41,8 +47,8 @@ bool is_blank(const uint8_t* begin, const uint8_t* end) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, Placement placement) {
-  constexpr const char* names[] = {"packed",      "misaligned", "row_gaps", "col_gaps",   "transposed",
-                                   "upside_down", "reversed",   "page_end", "page_start", "far_rows"};
+  constexpr const char* names[] = {"packed",   "misaligned", "row_gaps",   "col_gaps", "transposed", "upside_down",
+                                   "reversed", "page_end",   "page_start", "far_rows", "shifted",    "pitched"};
   return out << names[static_cast<int>(placement)];
 }
 
@@ -66,14 +72,14 @@ Grid::Grid(DType dtype, int64_t rows, int64_t cols, Placement placement) : dtype
     first_ = placement == Placement::page_end ? guarded_end_ - span : guarded_begin_;
     return;
   }
-  static constexpr std::align_val_t alignment{64};
+  static constexpr std::align_val_t alignment{256};
   const int64_t bytes = span + 2 * margin;
   memory_ = {static_cast<uint8_t*>(::operator new(as_size(bytes), alignment)),
              [](uint8_t* memory) { ::operator delete(memory, alignment); }};
   guarded_begin_ = memory_.get();
   guarded_end_ = guarded_begin_ + bytes;
   std::memset(guarded_begin_, blank, as_size(bytes));
-  first_ = guarded_begin_ + margin + (placement == Placement::misaligned ? 1 : 0);
+  first_ = guarded_begin_ + margin + offset_for(placement, dtype);
   if (span != 0) first_ -= std::min<int64_t>(down, 0) + std::min<int64_t>(across, 0);
 }
 
@@ -95,6 +101,7 @@ void Grid::choose_strides(Placement placement) {
       col_stride_ = -1;
       break;
     case Placement::far_rows: row_stride_ = far_step / size_of(dtype_); break;
+    case Placement::pitched: row_stride_ = (cols_ * size_of(dtype_) / 32 + 1) * 32 / size_of(dtype_); break;
     default: break;
   }
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <ostream>
+#include <utility>
 
 #include "scant/core/view.hpp"
 
@@ -20,9 +21,11 @@ enum class Placement : uint8_t {
   page_end,     // the byte after the last cannot be read
   page_start,   // the byte before the first cannot be read
   far_rows,     // more than 2^32 bytes from row to row; needs can_place_far_rows()
+  shifted,      // one element past an aligned address
+  pitched,      // with gaps between the rows, each of which is aligned to 16 bytes and no more
 };
 
-// All but packed and far_rows.
+// All from misaligned to page_start.
 inline constexpr Placement awkward_placements[] = {Placement::misaligned, Placement::row_gaps,    Placement::col_gaps,
                                                    Placement::transposed, Placement::upside_down, Placement::reversed,
                                                    Placement::page_end,   Placement::page_start};
@@ -60,6 +63,8 @@ class Grid {
   bool guards_intact() const;
   // Nor was any element.
   bool untouched() const;
+  // The bytes that those two look at. The first is aligned to 256.
+  std::pair<uint8_t*, uint8_t*> guarded_bytes() const { return {guarded_begin_, guarded_end_}; }
 
  private:
   uint8_t* at(int64_t r, int64_t c) const { return first_ + (r * row_stride_ + c * col_stride_) * size_of(dtype_); }

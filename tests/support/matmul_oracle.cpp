@@ -91,15 +91,15 @@ AssertionResult lines_within(const std::vector<Line>& lines, double bound, const
   return AssertionSuccess();
 }
 
-AssertionResult compare(const Grid& y, const Product& p) {
+AssertionResult compare(const Grid& y, const Product& p, double least_bound) {
   const int64_t length = p.w.cols;
   const std::vector<double> x = activations_of(p).values();
   const std::vector<double> w = p.w.values();
   const std::vector<double> x_norms = row_norms(x, length);
   const std::vector<double> w_norms = row_norms(w, length);
-  const double bound = bound_for(p);
+  const double bound = std::max(bound_for(p), least_bound);
   // Rounding both factors to bf16 gives errors with a deviation of 2.3e-3, so one element needs more room than a line.
-  const double element_bound = bound == loose ? 2.5 * loose : tight;
+  const double element_bound = bound == tight ? tight : 2.5 * bound;
   std::vector<Line> rows(x_norms.size());
   std::vector<Line> cols(w_norms.size());
   for (int64_t m = 0; m < y.rows(); ++m) {
@@ -130,8 +130,8 @@ AssertionResult compare(const Grid& y, const Product& p) {
 
 }  // namespace
 
-AssertionResult is_product(const Grid& y, const Product& p) {
-  AssertionResult result = compare(y, p);
+AssertionResult is_product(const Grid& y, const Product& p, double least_bound) {
+  AssertionResult result = compare(y, p, least_bound);
   if (!result) result << ", for " << p;
   return result;
 }

@@ -111,11 +111,16 @@ Grid dequantize_by_definition(const Matrix& x, DType dtype) {
   return y;
 }
 
+Matrix outputs_for(const QuantizeJob& job) {
+  Matrix q(job.layout, job.x.rows, job.x.cols);
+  if (job.layout.scaling == Scaling::block_1x16) q.global = Grid(DType::f32, 1, 1);
+  if (job.of_data == Placement::packed && job.of_scales == Placement::packed) return q;
+  return q.placed(job.of_data, job.of_scales);
+}
+
 Matrix run_quantize(const Target& target, const QuantizeJob& job, const Executor& executor) {
   const bool two_levels = job.layout.scaling == Scaling::block_1x16;
-  Matrix q(job.layout, job.x.rows, job.x.cols);
-  if (two_levels) q.global = Grid(DType::f32, 1, 1);
-  if (job.of_data != Placement::packed || job.of_scales != Placement::packed) q = q.placed(job.of_data, job.of_scales);
+  Matrix q = outputs_for(job);
   const Grid given = job.given ? scalar(*job.given) : Grid();
   QuantizeOptions options;
   (two_levels ? options.global_scale : options.scale) = given.view();
@@ -157,7 +162,11 @@ AssertionResult casts(const Target& target, const Matrix& x, DType to, bool satu
   y.data = Grid(y.data.dtype(), y.data.rows(), y.data.cols(), placement);
   const CastOptions options{x.layout.format, to, saturate, x.layout.nibbles, backend_of(target)};
   const Status status = cast(target.make(executor, {}), x.data.view(), y.data.view(), options);
-  if (!status.ok()) return succeeded(status);
+  return status.ok() ? is_cast(y, x, saturate) : succeeded(status);
+}
+
+AssertionResult is_cast(const Matrix& y, const Matrix& x, bool saturate) {
+  const DType to = y.layout.format;
   for (int64_t r = 0; r < x.rows; ++r) {
     for (int64_t k = 0; k < x.cols; ++k) {
       const uint32_t want = code_of(to, value_of(x.layout.format, x.code(r, k)), saturate);

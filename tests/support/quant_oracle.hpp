@@ -28,6 +28,9 @@ struct QuantizeJob {
 Matrix quantize_by_definition(const QuantizeJob& job);
 Grid dequantize_by_definition(const Matrix& x, DType dtype);
 
+// Unwritten outputs, placed as the job says.
+Matrix outputs_for(const QuantizeJob& job);
+
 // The library's results. A refusal fails the test.
 Matrix run_quantize(const Target& target, const QuantizeJob& job, const Executor& executor = {});
 Grid run_dequantize(const Target& target, const Matrix& x, DType dtype, Placement placement = Placement::packed,
@@ -35,6 +38,7 @@ Grid run_dequantize(const Target& target, const Matrix& x, DType dtype, Placemen
 
 // Codes, scales and global scale.
 testing::AssertionResult same_bits(const Matrix& got, const Matrix& want);
+testing::AssertionResult is_cast(const Matrix& y, const Matrix& x, bool saturate);
 
 testing::AssertionResult quantizes(const Target& target, const QuantizeJob& job);
 testing::AssertionResult dequantizes(const Target& target, const Matrix& x, DType dtype,

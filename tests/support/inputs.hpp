@@ -1,0 +1,38 @@
+// Hard inputs, and lists to sweep over, for the tests of any back end.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "support/matrix.hpp"
+#include "support/products.hpp"
+
+namespace scant::test {
+
+// The least K from `at_least` up that fills the layout's blocks.
+int64_t width_for(Layout layout, int64_t at_least);
+
+// Rows whose first element is `amax` and whose others, once scaled as that amax demands, are the format's ties and
+// their neighbours. A product with the reciprocal of the scale rounds some of these the wrong way.
+Matrix near_ties(DType format, int64_t width, const std::vector<double>& amaxes);
+
+// One row, made even so that it can go to e2m1.
+Matrix row_of(DType format, const std::vector<uint32_t>& codes, Nibbles nibbles = Nibbles::low_first);
+// For e2m1, every pair of codes.
+std::vector<uint32_t> every_code(DType format);
+// NaNs and infinities among them.
+Matrix random_codes(DType format, int64_t rows, int64_t cols);
+// As f32 bits, in both signs: each value of the format, the midpoint to the next one, and their neighbours.
+std::vector<uint32_t> ties_and_neighbours(DType format);
+
+// None is 0 or 0xFF, so each differs from padding.
+Grid random_bytes(int64_t rows, int64_t cols);
+Grid swizzled_by_definition(const Grid& x, uint32_t padding);
+
+std::vector<Pairing> weight_only_pairings(Mode mode);
+std::vector<Pairing> quantized_pairings();
+std::vector<Pairing> dense_pairings(Mode mode);
+// All three, and then weight-only with quantize_activations.
+std::vector<Pairing> every_pairing();
+
+}  // namespace scant::test
