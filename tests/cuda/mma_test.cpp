@@ -1,0 +1,169 @@
+// Our own matmul kernels, across the edges of their tiles, stages and splits.
+#include <gmock/gmock.h>
+
+#include "cuda/device_product.hpp"
+#include "cuda/routes.hpp"
+#include "rig/rig.hpp"
+#include "support/assertions.hpp"
+#include "support/inputs.hpp"
+
+namespace scant::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+// With one multiprocessor K is never split, and more than 64 rows take large tiles.
+SCANT_MACHINE_SUITE(Mma, "sm80_1mp", "sm120_1mp_reversed");
+SCANT_MACHINE_SUITE(MmaSplit, "sm80_132mp", "sm90_4mp_reversed");
+SCANT_MACHINE_SUITE(MmaPairings, "sm80");
+
+void expect_right(const Machine& machine, const std::vector<Pairing>& pairings, const std::vector<Shape>& shapes,
+                  const char* kernel) {
+  for (std::size_t i = 0; i < pairings.size(); ++i) {
+    for (std::size_t j = 0; j < shapes.size(); ++j) {
+      Product p = own_product(pairings[i], shapes[j]);
+      p.out = wide_dtypes[(i + j / 2) % 3];
+      if (j % 3 != 0) p.bias = random_bias(wide_dtypes[i % 3], shapes[j].n);
+      EXPECT_TRUE(multiplies(machine, p, kernel));
+    }
+  }
+}
+
+// Columns that give a card a large tile for each multiprocessor but one.
+int64_t filling_columns(const Machine& machine) { return int64_t{256} * (machine.multiprocessors() - 1); }
+
+TEST_P(Mma, FewRowsCrossEveryEdge) {
+  expect_right(
+      machine(), decoder_pairings(),
+      {{1, 1, 1}, {1, 8, 32}, {7, 63, 255}, {8, 64, 256}, {9, 65, 257}, {15, 9, 800}, {16, 130, 96}, {16, 7, 1568}},
+      "mma few rows");
+}
+
+TEST_P(Mma, TilesCrossEveryEdge) {
+  expect_right(machine(), decoder_pairings(),
+               {{17, 1, 1}, {33, 127, 63}, {64, 128, 64}, {63, 129, 65}, {18, 9, 416}, {49, 66, 160}}, "mma tiles");
+}
+
+TEST_P(Mma, LargeTilesCrossEveryEdge) {
+  std::vector<Pairing> quantized = decoder_pairings();
+  quantized.resize(quantized.size() - 2);
+  const int64_t n = filling_columns(machine());
+  expect_right(machine(), quantized, {{65, n + 1, 288}, {128, n + 256, 64}}, "mma large tiles");
+  expect_right(machine(), {{bf16, fp8_128x128}, {comfy_nvfp4, swizzled_nvfp4}},
+               {{129, n + 257, 33}, {127, n + 255, 160}}, "mma large tiles");
+}
+
+TEST_P(Mma, F32CrossesEveryEdge) {
+  expect_right(machine(), {{f32, f32}, {bf16, f32}, {f32, comfy_nvfp4, Mode::full_precision}},
+               {{1, 1, 1}, {3, 31, 17}, {16, 64, 64}, {17, 65, 97}, {65, 33, 300}, {130, 129, 15}}, "mma f32");
+}
+
+// Blocks take the tiles of x in bands of 16.
+TEST_P(Mma, TilesCrossABand) {
+  EXPECT_TRUE(multiplies(machine(), own_product({f16, f16}, {17 * 64 + 1, 132, 8}), "mma tiles"));
+}
+
+TEST_P(Mma, ADenseWeightTakesNoLargeTiles) {
+  const Product p = own_product({bf16, bf16}, {130, filling_columns(machine()) + 130, 96});
+  EXPECT_TRUE(multiplies(machine(), p, "mma tiles"));
+}
+
+TEST_P(MmaSplit, FewRowsSplitALongK) {
+  expect_right(machine(), decoder_pairings(), {{1, 5, 1024}, {16, 65, 1056}, {3, 9, 2337}}, "mma few rows");
+  EXPECT_THAT(kernel_for(machine(), own_product({bf16, mxfp4}, {16, 65, 1024})), HasSubstr("split"));
+  EXPECT_THAT(kernel_for(machine(), own_product({bf16, mxfp4}, {16, 65, 512})), Not(HasSubstr("split")));
+}
+
+TEST_P(MmaSplit, TilesSplitALongK) {
+  expect_right(machine(), decoder_pairings(), {{17, 5, 513}}, "mma tiles");
+  expect_right(machine(), {{f16, fp8_per_row}, {fp8_1x128, fp8_128x128}}, {{65, 9, 545}, {20, 130, 512}}, "mma tiles");
+  EXPECT_THAT(kernel_for(machine(), own_product({bf16, mxfp4}, {17, 65, 512})), HasSubstr("split"));
+  EXPECT_THAT(kernel_for(machine(), own_product({bf16, mxfp4}, {17, 65, 256})), Not(HasSubstr("split")));
+}
+
+// Partial sums must not pass through a 16-bit y, nor meet a scale or the bias twice.
+TEST_P(MmaSplit, ALongSumIsScaledBiasedAndRoundedOnce) {
+  for (const Pairing pairing : {Pairing{fp8_per_row, fp8_per_row}, {comfy_nvfp4, nvfp4}, {f32, f32}}) {
+    Product p = own_product(pairing, {2, 5, 4384});
+    p.bias = random_bias(DType::f32, 5);
+    p.out = DType::bf16;
+    p.of_y = Placement::transposed;
+    EXPECT_TRUE(multiplies(machine(), p));
+  }
+}
+
+TEST_P(MmaSplit, GivesTheSameBitsAtEachCall) {
+  const DeviceProduct call(machine(), own_product({bf16, nvfp4}, {5, 70, 2080}));
+  const Planned planned(call);
+  ASSERT_TRUE(succeeded(finished(planned.ctx, call.run(planned.ctx))));
+  const Grid first = call.stored_y.download().placed(Placement::packed);
+  call.upload();
+  ASSERT_TRUE(succeeded(finished(planned.ctx, call.run(planned.ctx))));
+  EXPECT_TRUE(same_bits(call.stored_y.download(), first));
+}
+
+// Blocks run in the opposite order, which would change a sum that they add to as they finish.
+TEST(MmaSplitOrder, DoesNotChangeTheBits) {
+  const Product p = own_product({bf16, nvfp4}, {5, 70, 2080});
+  const Grid forward = run_matmul(machine_named("sm80_132mp"), p);
+  EXPECT_TRUE(same_bits(run_matmul(machine_named("sm80_132mp_reversed"), p), forward));
+}
+
+TEST(MmaSharedMemory, HasNoBankConflicts) {
+  const Machine machine = machine_named("sm80_1mp");
+  for (const Pairing& pairing : decoder_pairings()) {
+    for (const int64_t m : {16, 64, 128}) {
+      const int64_t before = machine.rig().counts().bank_conflicts;
+      EXPECT_TRUE(multiplies(machine, own_product(pairing, {m, 64, 64})));
+      EXPECT_EQ(machine.rig().counts().bank_conflicts - before, 0) << pairing.x << " by " << pairing.w << ", M " << m;
+    }
+  }
+}
+
+// The kernels share their decoders, so the pairings take them in turn.
+void expect_right_in_turn(const Machine& machine, const std::vector<Pairing>& pairings) {
+  for (std::size_t i = 0; i < pairings.size(); ++i) {
+    EXPECT_TRUE(multiplies(machine, own_product(pairings[i], {i % 5 == 0 ? 19 : 3, 13, 160}), "mma"));
+  }
+}
+
+TEST_P(MmaPairings, WeightOnly) { expect_right_in_turn(machine(), weight_only_pairings(Mode::plain)); }
+
+TEST_P(MmaPairings, BothQuantized) { expect_right_in_turn(machine(), quantized_pairings()); }
+
+TEST_P(MmaPairings, QuantizingActivations) { expect_right_in_turn(machine(), weight_only_pairings(Mode::quantize_x)); }
+
+TEST_P(MmaPairings, Dense) { expect_right_in_turn(machine(), dense_pairings(Mode::plain)); }
+
+TEST_P(MmaPairings, DenseStoredAsKByN) { expect_right_in_turn(machine(), dense_pairings(Mode::transposed_w)); }
+
+TEST_P(MmaPairings, FullPrecisionNarrowsNoFactor) {
+  expect_right_in_turn(machine(), weight_only_pairings(Mode::full_precision));
+  expect_right_in_turn(machine(), dense_pairings(Mode::full_precision));
+  expect_right_in_turn(machine(),
+                       {{fp8_1x128, fp8_128x128, Mode::full_precision}, {nvfp4, nvfp4, Mode::full_precision}});
+  Product p = own_product({f32, fp8_128x128, Mode::quantize_x}, {3, 13, 160});
+  p.options.full_precision = true;
+  EXPECT_TRUE(multiplies(machine(), p, "mma f32"));
+}
+
+TEST_P(MmaPairings, AlignedOperandsNeedOneLaunchAndNoWorkspace) {
+  for (const Pairing pairing : {Pairing{bf16, fp8_per_row},
+                                {f16, fp8_per_tensor},
+                                {bf16, fp8_128x128},
+                                {bf16, swizzled_mxfp8},
+                                {bf16, mxfp4},
+                                {f16, comfy_nvfp4},
+                                {bf16, nvfp4}}) {
+    const DeviceProduct call(machine(), own_product(pairing, {3, 64, 256}));
+    const Context ctx = machine().context();
+    const int64_t before = machine().launches();
+    ASSERT_TRUE(succeeded(finished(ctx, call.run(ctx)))) << call.host;
+    EXPECT_TRUE(call.is_right("mma"));
+    EXPECT_EQ(machine().launches() - before, machine().emulated() ? 1 : 0) << call.host;
+  }
+}
+
+}  // namespace
+}  // namespace scant::test
