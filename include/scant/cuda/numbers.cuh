@@ -1,6 +1,8 @@
 // Narrow floats on the device, bit for bit as core/narrow.hpp defines them.
 #pragma once
 
+#include <cmath>
+
 #include "scant/core/narrow.hpp"
 #include "scant/cuda/launch.cuh"
 
@@ -50,9 +52,22 @@ SCANT_DETAIL_DEVICE uint32_t to_e5m2(float x, bool saturate) {
   return (magnitude_bits(x) > f32_infinity ? 0x7EU : code) | (as_bits(x) >> 24U & 0x80U);
 }
 
-// A NaN keeps its sign here.
-SCANT_DETAIL_DEVICE uint32_t to_e2m1(float x) {
-  return round_magnitude<1, 1>(smaller(magnitude_bits(x), as_bits(6.0F))) | (as_bits(x) >> 28U & 8U);
+// Eight codes, the first in the low bits; a NaN keeps its sign here. A code is the least of three lines in the
+// magnitude, each rounded by adding it to 2^23. That takes more of the FMA pipe than round_magnitude(), and half as
+// much of the integer pipe, which would otherwise be slower than the memory.
+SCANT_DETAIL_DEVICE uint32_t to_e2m1(const float* x) {
+  constexpr float whole = 0x1p23F;
+  uint32_t codes = 0;
+  uint32_t signs = 0;
+  SCANT_DETAIL_CUDA_UNROLL
+  for (int i = 7; i >= 0; --i) {
+    const float magnitude = fabsf(x[i]);
+    const uint32_t low = smaller(as_bits(fma_rn(magnitude, 2.0F, whole)), as_bits(add_rn(magnitude, whole + 2)));
+    const uint32_t high = smaller(as_bits(fma_rn(magnitude, 0.5F, whole + 4)), as_bits(whole + 7));
+    codes = codes * 16 + smaller(low, high);
+    signs = signs << 4U | as_bits(x[i]) >> 28U;
+  }
+  return (codes - as_bits(whole) * 0x11111111U) | (signs & 0x88888888U);
 }
 
 }  // namespace SCANT_DETAIL_CUDA_BUILD

@@ -211,11 +211,8 @@ SCANT_DETAIL_DEVICE void store_narrow(const MutMatrix& m, int64_t r, int64_t k, 
     raw.write(m.at(r, k), m.col_step, count);
     return;
   }
-  Packed<1, 8> raw{};
-  SCANT_DETAIL_CUDA_UNROLL
-  for (int i = 0; i < run_length; ++i) raw.at[i / 8] += to_e2m1(run.at[i]) << i % 8 * 4;
-  SCANT_DETAIL_CUDA_UNROLL
-  for (uint32_t& word : raw.at) word = in_order(word, m.layout.nibbles);
+  const Packed<1, 8> raw{
+      {in_order(to_e2m1(run.at), m.layout.nibbles), in_order(to_e2m1(run.at + 8), m.layout.nibbles)}};
   raw.write(m.at(r, k), m.col_step, (count + 1) / 2);
 }
 

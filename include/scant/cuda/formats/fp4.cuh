@@ -34,7 +34,7 @@ struct Fp4Decoder : Decoder<Half> {
 struct Mxfp4Decoder : Fp4Decoder<Bf16Pair> {
   static constexpr int scale_span = 128;
 
-  static SCANT_DETAIL_DEVICE Factors factors(uint32_t scales, int odd, int /*t*/) { return e8m0_factors(scales, odd); }
+  static SCANT_DETAIL_DEVICE Factors factors(const RowScales& row, const Rules& /*rules*/) { return e8m0_factors(row); }
 
   static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int step, const Factors& factors, const Rules& rules) {
     return Half::mul(Half::mul(biased(word, i, rules), Half::two_to(Half::bias - 1)), factors.at[step]);
@@ -46,14 +46,15 @@ template <class Half>
 struct Nvfp4Decoder : Fp4Decoder<Half> {
   static constexpr int scale_span = 64;
   static constexpr float gain = 128.0F;
+  static constexpr bool takes_lead = Half::has_f32_range;
   using typename Fp4Decoder<Half>::Rules;
 
   // A lane's 8 values of a step lie in block t / 2 of its two.
-  static SCANT_DETAIL_DEVICE StepFactors factors(uint32_t scales, int /*odd*/, int t) {
+  static SCANT_DETAIL_DEVICE StepFactors factors(const RowScales& row, const Rules& /*rules*/) {
     constexpr auto e4m3 = Fp8Rules<Half>::e4m3();
-    const auto block = static_cast<uint32_t>(t / 2);
-    const uint32_t both =
-        Half::mul(Half::mul(e4m3.biased(scales, block, block + 2), e4m3.unbias), Half::two_to(Half::bias - 8));
+    const auto block = static_cast<uint32_t>(row.t / 2);
+    const uint32_t lift = takes_lead ? Half::mul(Half::two_to(Half::bias - 8), row.lead) : Half::two_to(Half::bias - 8);
+    const uint32_t both = Half::mul(Half::mul(e4m3.biased(row.word, block, block + 2), e4m3.unbias), lift);
     return {{permute(both, 0, 0x1010U), permute(both, 0, 0x3232U)}};
   }
 

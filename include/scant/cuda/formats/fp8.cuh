@@ -32,38 +32,49 @@ struct Fp8Rules {
   uint32_t nan_carry;
 };
 
-// Under tensor or row scales.
 template <class Half>
-struct Fp8Decoder : Decoder<Half> {
+struct Fp8Codes : Decoder<Half> {
   static constexpr int per_word = 4;
   using Rules = Fp8Rules<Half>;
 
-  static SCANT_DETAIL_DEVICE uint32_t values(uint32_t word, int i, const Rules& rules) {
-    return Half::mul(rules.biased(word, 2 * static_cast<uint32_t>(i), 2 * static_cast<uint32_t>(i) + 1), rules.unbias);
-  }
-
-  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int /*step*/,
-                                           typename Decoder<Half>::Factors /*factors*/, const Rules& rules) {
-    return values(word, i, rules);
+  // Pair i, times `factor` over rules.unbias.
+  static SCANT_DETAIL_DEVICE uint32_t values(uint32_t word, int i, const Rules& rules, uint32_t factor) {
+    return Half::mul(rules.biased(word, 2 * static_cast<uint32_t>(i), 2 * static_cast<uint32_t>(i) + 1), factor);
   }
 
   static SCANT_DETAIL_DEVICE uint32_t code_marks(uint32_t word, const Rules& rules) { return rules.marks(word); }
 };
 
-struct Mxfp8Decoder : Fp8Decoder<Bf16Pair> {
+// Under tensor or row scales.
+template <class Half>
+struct Fp8Decoder : Fp8Codes<Half> {
+  static constexpr bool takes_lead = Half::has_f32_range;
+  using Factors = uint32_t;
+  using typename Fp8Codes<Half>::Rules;
+
+  static SCANT_DETAIL_DEVICE Factors factors(const RowScales& row, const Rules& rules) {
+    return takes_lead ? Half::mul(rules.unbias, row.lead) : rules.unbias;
+  }
+
+  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int /*step*/, Factors factor, const Rules& rules) {
+    return Fp8Codes<Half>::values(word, i, rules, factor);
+  }
+};
+
+struct Mxfp8Decoder : Fp8Codes<Bf16Pair> {
   static constexpr int scale_span = 128;
   using Factors = StepFactors;
 
-  static SCANT_DETAIL_DEVICE Factors factors(uint32_t scales, int odd, int /*t*/) { return e8m0_factors(scales, odd); }
+  static SCANT_DETAIL_DEVICE Factors factors(const RowScales& row, const Rules& /*rules*/) { return e8m0_factors(row); }
 
   static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int step, const Factors& factors, const Rules& rules) {
-    return Half::mul(values(word, i, rules), factors.at[step]);
+    return Half::mul(values(word, i, rules, rules.unbias), factors.at[step]);
   }
 };
 
 // Under f32 scales for blocks of 128. One bf16 would put the same error of up to 2^-8 into a whole block, so a scale is
 // the sum of two.
-struct Fp8BlockDecoder : Fp8Decoder<Bf16Pair> {
+struct Fp8BlockDecoder : Fp8Codes<Bf16Pair> {
   static constexpr int scale_span = 128;
 
   struct Factors {
@@ -71,14 +82,14 @@ struct Fp8BlockDecoder : Fp8Decoder<Bf16Pair> {
     uint32_t low;
   };
 
-  static SCANT_DETAIL_DEVICE Factors factors(uint32_t scale, int /*odd*/, int /*t*/) {
-    const float rest = add_rn(as_float(scale), as_float((scale & 0xFFFF0000U) ^ f32_sign));
-    return {permute(scale, 0, 0x3232U), pack_bf16(rest, rest)};
+  static SCANT_DETAIL_DEVICE Factors factors(const RowScales& row, const Rules& /*rules*/) {
+    const float rest = add_rn(as_float(row.word), as_float((row.word & 0xFFFF0000U) ^ f32_sign));
+    return {permute(row.word, 0, 0x3232U), pack_bf16(rest, rest)};
   }
 
   static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int /*step*/, const Factors& factors,
                                            const Rules& rules) {
-    const uint32_t codes = values(word, i, rules);
+    const uint32_t codes = values(word, i, rules, rules.unbias);
     return fma_bf16x2(codes, factors.high, Half::mul(codes, factors.low));
   }
 };

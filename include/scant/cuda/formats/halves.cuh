@@ -17,6 +17,7 @@ struct HalfBits {
 };
 
 struct Bf16Pair : HalfBits<7, 127> {
+  static constexpr bool has_f32_range = true;
   // sm_80 has no product of bf16 pairs; adding -0 changes nothing.
   static SCANT_DETAIL_DEVICE uint32_t mul(uint32_t a, uint32_t b) { return fma_bf16x2(a, b, 0x80008000U); }
   static SCANT_DETAIL_DEVICE void mma(float (&c)[4], const Words<4>& a, uint32_t b0, uint32_t b1) {
@@ -25,10 +26,19 @@ struct Bf16Pair : HalfBits<7, 127> {
 };
 
 struct F16Pair : HalfBits<10, 15> {
+  static constexpr bool has_f32_range = false;
   static SCANT_DETAIL_DEVICE uint32_t mul(uint32_t a, uint32_t b) { return mul_f16x2(a, b); }
   static SCANT_DETAIL_DEVICE void mma(float (&c)[4], const Words<4>& a, uint32_t b0, uint32_t b1) {
     mma_f16(c, a, b0, b1);
   }
+};
+
+// What a lane knows of one row's scales in one slab.
+struct RowScales {
+  uint32_t word;
+  uint32_t lead;
+  int odd;  // the slab's parity along K
+  int t;    // the lane's place among the four that share the row
 };
 
 // A decoder turns a lane's 32-bit word of weights into pairs for mma.sync, in the order of K. It provides:
@@ -36,6 +46,7 @@ struct F16Pair : HalfBits<10, 15> {
 //   per_word      the values in a word
 //   scale_span    the values along K that a 4-byte word of scales covers, or 0 if the epilogue applies the scales
 //   gain          what the sums must still be multiplied by
+//   takes_lead    whether factors() folds in RowScales::lead, a power of two from the row's outer scale, as a bf16 pair
 //   Rules         made from the Layout on the host; whatever need not be compiled in
 //   Factors       what factors() makes of a word of scales, for a lane's share of one slab of 64 values
 //   pair()        pair i of a word, in step 0 or 1 of the slab
@@ -46,11 +57,14 @@ struct Decoder {
   using Half = HalfType;
   static constexpr int scale_span = 0;
   static constexpr float gain = 1.0F;
+  static constexpr bool takes_lead = false;
 
   struct Factors {};
 
-  // `odd` is the parity of the slab, and t the lane's place among the four that share a row.
-  static SCANT_DETAIL_DEVICE Factors factors(uint32_t /*scales*/, int /*odd*/, int /*t*/) { return {}; }
+  template <class Rules>
+  static SCANT_DETAIL_DEVICE Factors factors(const RowScales& /*row*/, const Rules& /*rules*/) {
+    return {};
+  }
   template <class Rules>
   static SCANT_DETAIL_DEVICE uint32_t code_marks(uint32_t /*word*/, const Rules& /*rules*/) {
     return 0;
@@ -63,8 +77,8 @@ struct StepFactors {
 };
 
 // Both steps' e8m0 scales. Code 0 is a subnormal in bf16, and 255 a NaN: both set the top bit of the mantissa.
-SCANT_DETAIL_DEVICE StepFactors e8m0_factors(uint32_t scales, int odd) {
-  const uint32_t codes = permute(scales, 0, odd != 0 ? 0x4342U : 0x4140U);
+SCANT_DETAIL_DEVICE StepFactors e8m0_factors(const RowScales& row) {
+  const uint32_t codes = permute(row.word, 0, row.odd != 0 ? 0x4342U : 0x4140U);
   const uint32_t ordinary = ((codes + 0x00010001U) & 0x00FE00FEU) + 0x00FF00FFU;  // bit 8 of each half
   const uint32_t both = codes << 7U | (~ordinary >> 2U & 0x00400040U);
   return {{permute(both, 0, 0x1010U), permute(both, 0, 0x3232U)}};

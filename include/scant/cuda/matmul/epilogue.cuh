@@ -11,8 +11,21 @@ inline namespace SCANT_DETAIL_CUDA_BUILD {
 struct OuterScale {
   const uint8_t* data = nullptr;
   int64_t step = 0;
+  // Sums of bare codes and a huge x could overflow where y does not. So a kernel may multiply the codes by lead(), a
+  // power of two that takes them most of the way to their values, and leave only the rest to the epilogue.
+  bool leads = false;
 
   SCANT_DETAIL_DEVICE float at(int64_t r) const { return data != nullptr ? load_f32(data + r * step) : 1.0F; }
+  SCANT_DETAIL_DEVICE float lead(int64_t r) const { return as_float(lead_bits(at(r))); }
+
+  SCANT_DETAIL_DEVICE float rest(int64_t r) const {
+    const float scale = at(r);
+    return leads ? mul_rn(scale, as_float((254U << 23U) - lead_bits(scale))) : scale;
+  }
+
+  static SCANT_DETAIL_DEVICE uint32_t lead_bits(float scale) {
+    return smaller(larger(as_bits(scale) & f32_infinity, as_bits(0x1p-64F)), as_bits(1.0F));
+  }
 };
 
 inline OuterScale outer_scale(const Matrix& m) {
@@ -32,12 +45,18 @@ struct Epilogue {
 struct Columns {
   SCANT_DETAIL_DEVICE Columns(const Epilogue& e, int64_t n) : bias(load_wide<4>(e.bias, 0, n)) {
     SCANT_DETAIL_CUDA_UNROLL
-    for (int j = 0; j < 4; ++j) scale.at[j] = n + j < e.y.cols ? mul_rn(e.w.at(n + j), e.gain) : 0.0F;
+    for (int j = 0; j < 4; ++j) scale.at[j] = n + j < e.y.cols ? mul_rn(e.w.rest(n + j), e.gain) : 0.0F;
   }
 
+  // Two scales on the same side of 1 are applied in turn, and others as their product: so no step leaves f32's range
+  // unless the result does.
   SCANT_DETAIL_DEVICE Run<4> finished(Run<4> sums, float row_scale) const {
     SCANT_DETAIL_CUDA_UNROLL
-    for (int j = 0; j < 4; ++j) sums.at[j] = fma_rn(sums.at[j], mul_rn(scale.at[j], row_scale), bias.at[j]);
+    for (int j = 0; j < 4; ++j) {
+      const bool in_turn = (magnitude_bits(scale.at[j]) < as_bits(1.0F)) == (magnitude_bits(row_scale) < as_bits(1.0F));
+      sums.at[j] =
+          fma_rn(mul_rn(in_turn ? sums.at[j] : scale.at[j], row_scale), in_turn ? scale.at[j] : sums.at[j], bias.at[j]);
+    }
     return sums;
   }
 

@@ -22,13 +22,17 @@ struct F32Tile {
 };
 
 // 128 threads fill a panel, a run each.
-SCANT_DETAIL_DEVICE void fill_panel(const Matrix& m, int64_t first_row, int64_t first_k, uint8_t* panel) {
+SCANT_DETAIL_DEVICE void fill_panel(const Matrix& m, const OuterScale& outer, int64_t first_row, int64_t first_k,
+                                    uint8_t* panel) {
   const int row = thread_index() % F32Tile::size;
   const int along = thread_index() / F32Tile::size % 2 * run_length;
   const int64_t r = first_row + row;
   const int64_t k = first_k + along;
   Run<> run = load_codes(m, r, k);
-  if (block_length(m.layout.scaling) != 0 && r < m.rows && k < m.cols) multiply(run, load_scale(m, r, k));
+  if (r < m.rows && k < m.cols) {
+    const float inner = block_length(m.layout.scaling) != 0 ? load_scale(m, r, k) : 1.0F;
+    multiply(run, outer.leads ? mul_rn(inner, outer.lead(r)) : inner);
+  }
   SCANT_DETAIL_CUDA_UNROLL
   for (int i = 0; i < run_length; ++i) store(panel + 4 * ((along + i) * F32Tile::size + row), run.at[i]);
 }
@@ -45,9 +49,9 @@ f32_kernel(const F32Params p) {
   Run<4> sums[4] = {};
   for (int64_t k = 0; k < p.w.cols; k += F32Tile::depth) {
     if (thread_index() < F32Tile::threads / 2) {
-      fill_panel(p.x, m, k, x_panel);
+      fill_panel(p.x, p.epilogue.x, m, k, x_panel);
     } else {
-      fill_panel(p.w, n, k, w_panel);
+      fill_panel(p.w, p.epilogue.w, n, k, w_panel);
     }
     sync_block();
     for (int at = 0; at < F32Tile::depth && m + down < p.epilogue.y.rows; ++at) {
@@ -68,7 +72,8 @@ f32_kernel(const F32Params p) {
 }
 
 template <int = 0>
-Status run_f32(const Queue& queue, const Matrix& x, const Matrix& w, const Epilogue& epilogue) {
+Status run_f32(const Queue& queue, const Matrix& x, const Matrix& w, Epilogue epilogue) {
+  epilogue.w.leads = true;
   const int64_t row_tiles = ceil_div(w.rows, F32Tile::size);
   return launch("matmul", queue, f32_kernel<>,
                 {ceil_div(x.rows, F32Tile::size) * row_tiles, F32Tile::threads, 2 * F32Tile::panel_bytes},

@@ -9,6 +9,7 @@ inline namespace SCANT_DETAIL_CUDA_BUILD {
 
 struct TiledJob {
   TiledInputs in;
+  OuterScale w_scale;
   Epilogue epilogue;  // its y takes four columns at once, and its x scales are aligned
   int64_t part_step;  // from one split's y to the next
   int stages;
@@ -70,7 +71,7 @@ tiled_kernel(const TiledParams<typename Format::Rules> p) {
     if (first + i < end) feeder.fill(job.in, first + i, shared + i * S::bytes);
     commit_copies();
   }
-  Warp warp;
+  Warp warp(job.w_scale, n, job.in.w.count);
   int current = 0;
   int spent = (S::count - 1) * S::bytes;
   SCANT_DETAIL_CUDA_NO_UNROLL
@@ -108,6 +109,7 @@ Status run_tiled(const Queue& queue, const MmaRoute& route, const Matrix& x, con
                  const MutMatrix& sums) {
   using S = Stage<Kind, Format>;
   epilogue.gain = Format::gain;
+  epilogue.w.leads = Format::takes_lead;
   const int64_t part_step = sums.rows * sums.row_step;
   const int64_t token_tiles = ceil_div(x.rows, S::tokens);
   const int64_t row_tiles = ceil_div(w.rows, S::rows);
@@ -118,6 +120,7 @@ Status run_tiled(const Queue& queue, const MmaRoute& route, const Matrix& x, con
                        static_cast<int>(S::whole_stages(w.cols))};
   const Epilogue only_sums{sums};
   const TiledJob job{in,
+                     epilogue.w,
                      route.through_sums ? only_sums : epilogue,
                      part_step,
                      static_cast<int>(ceil_div(w.cols, S::depth)),

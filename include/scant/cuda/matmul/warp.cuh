@@ -5,8 +5,8 @@
 // Lane 4g + t holds rows 4g to 4g + 3 of w, and of every 8 rows of x it sums rows 2t and 2t + 1.
 #pragma once
 
+#include "scant/cuda/matmul/epilogue.cuh"
 #include "scant/cuda/matmul/pipeline.cuh"
-#include "scant/cuda/runs.cuh"
 
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
@@ -24,8 +24,16 @@ class WarpSums {
   static SCANT_DETAIL_DEVICE int first_row() { return (thread_index() >> 5 & (row_warps - 1)) * warp_rows; }
   static SCANT_DETAIL_DEVICE int k_warp() { return S::k_warps == 1 ? 0 : (thread_index() >> 5) / row_warps; }
 
+  // The block's rows of w start at n, and there are `rows` in all. Beside block scales, an outer scale is global.
+  SCANT_DETAIL_DEVICE WarpSums(const OuterScale& outer, int64_t n, int64_t rows) {
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int j = 0; Format::takes_lead && j < (Format::scale_span == 0 ? 4 : 1); ++j) {
+      leads_[j] = permute(as_bits(outer.lead(least(n + first_row() + 4 * g() + j, rows - 1))), 0, 0x3232U);
+    }
+  }
+
   // Adds this warp's slab of a stage, in two steps of 32 values. `odd` is the slab's parity along K. refill() is called
-  // once: at once where memory is the limit, or else between the steps, while the tensor cores have work.
+  // once: first where memory is the limit, or else between the steps, while the tensor cores have work.
   template <class Refill>
   SCANT_DETAIL_DEVICE void add(const uint8_t* stage, int odd, const typename Format::Rules& rules,
                                const Refill& refill) {
@@ -36,7 +44,7 @@ class WarpSums {
     typename Format::Factors factors[4];
     SCANT_DETAIL_CUDA_UNROLL
     for (int j = 0; j < 4; ++j) {
-      factors[j] = Format::factors(scales.at[j], odd, t());
+      factors[j] = Format::factors({scales.at[j], leads_[Format::scale_span == 0 ? j : 0], odd, t()}, rules);
       marks_[j] |= Format::scale_marks(scales.at[j]);
     }
     SCANT_DETAIL_CUDA_UNROLL
@@ -147,6 +155,7 @@ class WarpSums {
   int w_offset_ = S::W::offset(first_row() + 4 * (lane() & 7) + (lane() >> 3), 2 * k_warp() * words_in_step);
   float sums_[groups][2][4] = {};
   uint32_t marks_[4] = {};
+  uint32_t leads_[4] = {};
 };
 
 }  // namespace SCANT_DETAIL_CUDA_BUILD
