@@ -146,6 +146,21 @@ TEST_P(Failure, TooSmallAWorkspaceIsRefusedBeforeAnyLaunch) {
   }
 }
 
+// Both are refused before anything is read, so the views may claim more memory than there is.
+TEST(FailureOfSize, NamesTheLimit) {
+  const Machine machine{Emulation()};
+  const Context ctx = machine.context();
+  const Mirror one(machine, scalar(1));
+  const DeviceBytes after(machine, 4);
+  const auto repeated = [&](int64_t count) {
+    return view(one.view().data(), DType::bf16, {1, count}, {0, 0}).on(ctx.device());
+  };
+  const auto output = [&](int64_t count) { return view(after.view().data(), DType::f32, {1, count}).on(ctx.device()); };
+  constexpr int64_t huge = int64_t{1} << 44;
+  EXPECT_TRUE(refused(plan_matmul(ctx, repeated(huge), repeated(huge), output(1)), "2^32", StatusCode::unsupported));
+  EXPECT_TRUE(refused(cast(ctx, repeated(huge), output(huge)), "a grid has at most", StatusCode::unsupported));
+}
+
 TEST(FailureOfCuda, IsNamedByEveryOp) {
   Emulation emulation;
   emulation.launch_status = cudaErrorLaunchOutOfResources;

@@ -109,6 +109,17 @@ TEST_P(Values, ActivationsMayHaveAnyMagnitude) {
   }
 }
 
+// Rounded to the nearest bf16, it would be infinite.
+TEST_P(Values, TheLargestF32ActivationStaysFinite) {
+  for (const Layout layout : {fp8_per_row, mxfp4, nvfp4, bf16}) {
+    Product p = own_product({f32, layout}, {2, 5, 160});
+    p.x.set_value(0, 7, largest(DType::f32));
+    p.x.set_value(1, 100, -largest(DType::f32));
+    scale_by(p.w, -20);
+    EXPECT_TRUE(multiplies(machine(), p));
+  }
+}
+
 TEST_P(Values, WeightsMayHaveAnyMagnitude) {
   for (const Layout layout : plain_layouts) {
     for (const int exponent : {-90, 110}) {
