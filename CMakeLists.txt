@@ -8,6 +8,10 @@ add_library(scant::scant ALIAS scant_scant)
 target_include_directories(scant_scant INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_features(scant_scant INTERFACE cxx_std_17)
 
+if(PROJECT_IS_TOP_LEVEL AND SCANT_DEPENDENCIES)
+  include(cmake/local_dependencies.cmake)
+endif()
+
 set(scant_json_version 3.9)
 if(NOT TARGET nlohmann_json::nlohmann_json)
   find_package(nlohmann_json ${scant_json_version} QUIET)
@@ -50,6 +54,7 @@ enable_testing()
 
 if(TARGET scant::cuda)
   include(cmake/rig.cmake)
+  add_subdirectory(bench/gpu)
 endif()
 if(TARGET scant::io)
   add_subdirectory(tests/replay)

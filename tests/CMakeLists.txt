@@ -1,4 +1,6 @@
-find_package(GTest CONFIG REQUIRED)
+if(NOT TARGET GTest::gmock_main)
+  find_package(GTest CONFIG REQUIRED)
+endif()
 find_package(OpenMP QUIET COMPONENTS CXX)
 include(GoogleTest)
 
@@ -13,13 +15,23 @@ target_link_libraries(scant_test_support PUBLIC scant::scant scant_warnings GTes
 # The twin's vectors are wider than the target's, but never leave its file.
 set_source_files_properties(support/twin.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 
+# What all test bodies are compiled with. They take far longer to optimize than to run.
+add_library(scant_test_flags INTERFACE)
+target_compile_options(scant_test_flags INTERFACE -O0)
+target_link_libraries(scant_test_flags INTERFACE
+  scant::scant scant_warnings GTest::gmock Threads::Threads $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+
+# The headers that nearly every test includes, parsed once.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(scant_test_headers OBJECT "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+target_link_libraries(scant_test_headers PRIVATE scant_test_flags)
+target_precompile_headers(scant_test_headers PRIVATE <gmock/gmock.h> <cmath> <scant/matmul.hpp>)
+
 function(scant_add_test_program target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${target} ${arg_SOURCES})
-  target_link_libraries(${target} PRIVATE
-    scant_test_support GTest::gmock_main $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX> ${arg_LIBRARIES})
-  # Test bodies take far longer to optimize than to run.
-  target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PRIVATE scant_test_flags scant_test_support GTest::gmock_main ${arg_LIBRARIES})
+  target_precompile_headers(${target} REUSE_FROM scant_test_headers)
   add_dependencies(scant_tests ${target})
 endfunction()
 
@@ -41,7 +53,6 @@ function(scant_add_rig_tests name)
     return()
   endif()
   scant_add_test_program(scant_${name}_test SOURCES ${sources} LIBRARIES scant_rig)
-  target_compile_options(scant_${name}_test PRIVATE ${scant_emulation_flags})
   set(script "${CMAKE_CURRENT_BINARY_DIR}/${name}_suites")
   file(GENERATE OUTPUT "${script}_$<CONFIG>.cmake" CONTENT
     "include([[${PROJECT_SOURCE_DIR}/cmake/discover_suites.cmake]])
@@ -74,9 +85,14 @@ endif()
 if(TARGET scant_rig)
   scant_add_rig_tests(cuda cuda/*.cpp)
   scant_add_rig_tests(emulator emulator/*/*_test.cpp rig/*_test.cpp)
+  # Hopper and Blackwell between them have every recipe.
+  add_test(NAME gpu_bench.sm_90 COMMAND scant_gpu_bench --emulate 90)
+  add_test(NAME gpu_bench.sm_100 COMMAND scant_gpu_bench --emulate 100 --only dispatch)
+  add_dependencies(scant_tests scant_gpu_bench)
 else()
-  scant_add_skipped_test(cuda "${scant_no_cuda_reason}")
-  scant_add_skipped_test(emulator "${scant_no_cuda_reason}")
+  foreach(name cuda emulator gpu_bench)
+    scant_add_skipped_test(${name} "${scant_no_cuda_reason}")
+  endforeach()
 endif()
 
 # A default build must pick its instructions at run time: Haswell stops at AVX2, and Nehalem has no AVX.
@@ -104,11 +120,24 @@ else()
   scant_add_skipped_test(quickstart.prints_64 "SCANT_BUILD_EXAMPLES is off")
 endif()
 
+if(TARGET scant_cuda_quickstart)
+  add_test(NAME cuda_quickstart.answers COMMAND scant_cuda_quickstart)
+  add_test(NAME cuda_quickstart.prints_32 COMMAND scant_cuda_quickstart)
+  set(no_card "^Gpu::open: there is no CUDA (driver|device)")
+  set_tests_properties(cuda_quickstart.answers PROPERTIES PASS_REGULAR_EXPRESSION "^y.0. = ;${no_card}")
+  set_tests_properties(cuda_quickstart.prints_32 PROPERTIES
+    PASS_REGULAR_EXPRESSION "^y.0. = 32\n$" SKIP_REGULAR_EXPRESSION "${no_card}")
+  add_dependencies(scant_tests scant_cuda_quickstart)
+else()
+  scant_add_skipped_test(cuda_quickstart "it needs nvcc and SCANT_BUILD_EXAMPLES")
+endif()
+
 # The programs, run as a user runs them.
 if(TARGET scant_demo)
   scant_add_test_folder(programs scant::io)
   target_compile_definitions(scant_programs_test PRIVATE
-    SCANT_DEMO="$<TARGET_FILE:scant_demo>" SCANT_REPLAY="$<TARGET_FILE:scant_replay>")
+    SCANT_DEMO="$<TARGET_FILE:scant_demo>" SCANT_REPLAY="$<TARGET_FILE:scant_replay>"
+    SCANT_HAS_CUDA=$<TARGET_EXISTS:scant::cuda>)
   add_dependencies(scant_tests scant_demo scant_replay)
 else()
   scant_add_skipped_test(programs "the demo is not built")

@@ -62,19 +62,87 @@ TEST_F(Replay, TimesColdCallsAndStillWritesOneResult) {
 }
 
 TEST_F(Replay, PassesOnTheLibrarysRefusalOfABackend) {
-  for (const char* options : {"--backend cuda", "--backend cuda-emulated --sm 90"}) {
-    const Outcome outcome = replay(options);
-    EXPECT_EQ(outcome.status, 2) << options;
-    EXPECT_THAT(outcome.err, HasSubstr("backend \"cuda\" was requested"));
-    EXPECT_FALSE(std::filesystem::exists(path("written")));
+  const Outcome outcome = replay("--backend abacus");
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("backend \"abacus\" was requested"));
+  EXPECT_FALSE(std::filesystem::exists(path("written")));
+}
+
+TEST_F(Replay, RunsOnACardOrSaysWhyItCannot) {
+  const Outcome outcome = replay("--backend cuda");
+  if (outcome.status == 0) {
+    EXPECT_THAT(result(), is_the_product());
+    return;
   }
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, testing::ContainsRegex("no CUDA|nvcc"));
+  EXPECT_FALSE(std::filesystem::exists(path("written")));
 }
 
 TEST_F(Replay, DoesNotPassOffAMistakeAsARefusal) {
-  for (const char* options : {"--threads 0", "--threads 2x", "--time", "--cold-mb 1", "--fast 1", "third"}) {
+  for (const char* options : {"--threads 0", "--threads 2x", "--time", "--cold-mb 1", "--fast 1", "--sm 86", "third"}) {
     EXPECT_EQ(replay(options).status, 1) << options;
   }
   EXPECT_EQ(replay("", "no_such_op").status, 1);
+}
+
+class EmulatedReplay : public Replay {
+ protected:
+  void SetUp() override {
+    Replay::SetUp();
+    if (!SCANT_HAS_CUDA) GTEST_SKIP() << "this build has no scant::cuda";
+  }
+};
+
+TEST_F(EmulatedReplay, RunsOnEachArchitectureAndCountsLaunches) {
+  for (const std::string sm : {"80", "89", "90", "100", "120"}) {
+    std::filesystem::remove(path("written"));
+    const Outcome outcome = replay("--backend cuda-emulated --sm " + sm);
+    ASSERT_EQ(outcome.status, 0) << sm << ": " << outcome.err;
+    EXPECT_THAT(outcome.out, AllOf(HasSubstr(R"("kernel":"cuda )"), testing::ContainsRegex(R"("launches":[1-9]\})")));
+    EXPECT_THAT(result(), is_the_product()) << sm;
+  }
+}
+
+TEST_F(EmulatedReplay, TimesColdCallsAndStillWritesOneResult) {
+  const Outcome outcome = replay("--backend cuda-emulated --time 0.05 --cold-mb 1");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr(R"("median_ms":)"));
+  EXPECT_THAT(result(), is_the_product());
+}
+
+// Blackwell wants the weight's scales swizzled. x's already are, so a call is cuBLASLt's matmul and nothing else.
+TEST_F(EmulatedReplay, RepacksAheadOfTheCallsThatItCountsAndTimes) {
+  const std::vector<uint8_t> ones(128 * 128, 0x38);
+  const std::vector<uint8_t> twos(128 * 4, 128);
+  const View codes = view(ones.data(), DType::e4m3, {128, 128});
+  const View scales = view(twos, {128, 4});
+  ASSERT_TRUE(io::write_safetensors(path("given"),
+                                    {{"in.a", codes}, {"in.scale_a", scales}, {"in.b", codes}, {"in.scale_b", scales}},
+                                    {{"op", "scaled_mm"},
+                                     {"format_a", "e4m3"},
+                                     {"scaling_a", "1x32"},
+                                     {"swizzle_a", "32_4_4"},
+                                     {"format_b", "e4m3"},
+                                     {"scaling_b", "1x32"},
+                                     {"out_dtype", "f32"}})
+                  .ok());
+  const Outcome outcome = run(SCANT_REPLAY, "given written --backend cuda-emulated --sm 100 --time 0.05 --cold-mb 1");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("cublaslt"), HasSubstr(R"("launches":1,)"), HasSubstr(R"("median_ms":)")));
+  EXPECT_THAT(result(), AllOf(testing::SizeIs(128 * 128), testing::Each(512.0F)));
+}
+
+TEST_F(EmulatedReplay, RefusesAValueThatOnlyAKernelSees) {
+  const std::vector<float> x{1, 2};
+  const std::vector<float> zero{0};
+  ASSERT_TRUE(io::write_safetensors(path("given"), {{"in.x", view(x, {1, 2})}, {"in.scale", view(zero, {1, 1})}},
+                                    {{"op", "quantize"}, {"format", "e4m3"}, {"scaling", "tensor"}})
+                  .ok());
+  const Outcome outcome = run(SCANT_REPLAY, "given written --backend cuda-emulated");
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("scale is 0"));
+  EXPECT_FALSE(std::filesystem::exists(path("written")));
 }
 
 }  // namespace

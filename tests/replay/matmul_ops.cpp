@@ -34,7 +34,7 @@ void scaled_mm(Case& c) {
   });
 }
 
-const Family family{{"scaled_mm", scaled_mm}};
+const Family matmul_family{{"scaled_mm", scaled_mm}};
 
 }  // namespace
 }  // namespace replay

@@ -84,7 +84,7 @@ void unswizzle(Case& c) {
   run_on(c, x, [&](const View& in) { return scant::unswizzle(c.context(), in, y, {c.backend()}); });
 }
 
-const Family family{
+const Family quant_family{
     {"cast", cast}, {"quantize", quantize}, {"dequantize", dequantize}, {"swizzle", swizzle}, {"unswizzle", unswizzle}};
 
 }  // namespace

@@ -1,0 +1,8 @@
+add_executable(scant_gpu_bench
+  bare_matmul.cpp card.cpp copies.cpp main.cpp matmul_rows.cpp quant_rows.cpp table.cpp timing.cpp)
+target_link_libraries(scant_gpu_bench PRIVATE scant_rig)
+
+# Parsing the headers is most of each file's cost.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(scant_gpu_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()

@@ -1,0 +1,58 @@
+#include "card.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace gpu_bench {
+namespace {
+
+// Each is the sum of four random bytes, centred and cut to bf16.
+std::vector<uint16_t> bell_shaped(int64_t count) {
+  std::vector<uint16_t> codes(static_cast<std::size_t>(count));
+  uint64_t state = 1;
+  for (uint16_t& code : codes) {
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    const uint64_t sum = (state >> 56U) + (state >> 48U & 255U) + (state >> 40U & 255U) + (state >> 32U & 255U);
+    const float value = (static_cast<float>(static_cast<int>(sum)) - 510) / 149;
+    uint32_t bits = 0;
+    std::memcpy(&bits, &value, sizeof bits);
+    code = static_cast<uint16_t>(bits >> 16U);
+  }
+  return codes;
+}
+
+}  // namespace
+
+Card::Card(std::unique_ptr<scant::test::Rig> rig, bool emulated, int64_t elements)
+    : rig_(std::move(rig)),
+      emulated_(emulated),
+      gpu_(or_throw(rig_->open())),
+      stream_(rig_->stream()),
+      context_(or_throw(rig_->context(gpu_, stream_.get()))),
+      values_(rig_->allocate(elements * 2)),
+      elements_(elements) {
+  rig_->upload(values_.get(), bell_shaped(elements).data(), elements * 2);
+  if (emulated) return;
+  int l2_bytes = 0;
+  require(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, gpu_.device().index()), "cudaDeviceGetAttribute");
+  cold_bytes_ = std::max(int64_t{256} << 20, int64_t{4} * l2_bytes);
+}
+
+scant::View Card::values(int64_t rows, int64_t cols) const {
+  const scant::View all = scant::view(values_.get(), DType::bf16, {elements_}).on(gpu_.device());
+  return all.slice(0, 0, rows * cols).reshaped({rows, cols});
+}
+
+std::vector<float> Card::sample(const scant::View& matrix) const {
+  const int64_t half = std::min<int64_t>(matrix.size(), 1 << 15);
+  std::vector<scant::BF16> codes(static_cast<std::size_t>(2 * half));
+  const auto* first = static_cast<const uint8_t*>(matrix.data());
+  rig_->download(codes.data(), first, half * 2);
+  rig_->download(codes.data() + half, first + (matrix.size() - half) * 2, half * 2);
+  std::vector<float> floats(codes.size());
+  std::transform(codes.begin(), codes.end(), floats.begin(), [](scant::BF16 code) { return static_cast<float>(code); });
+  return floats;
+}
+
+}  // namespace gpu_bench

@@ -1,0 +1,96 @@
+// Times the CUDA back end beside bare cuBLASLt and a device copy, and prints Markdown.
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <string>
+#include <utility>
+
+#include "rows.hpp"
+
+namespace gpu_bench {
+namespace {
+
+constexpr int skipped = 77;
+
+const char* const usage = R"(usage: scant_gpu_bench [--only TEXT] [--emulate SM] [--describe]
+
+  --only TEXT    the rows whose name holds TEXT, such as quantize-nvfp4 or dispatch
+  --emulate SM   runs each row at a small size on an emulated card, with no timing, to check this program
+  --describe     names the card and the libraries' versions, and measures nothing
+
+It measures device 0; CUDA_VISIBLE_DEVICES picks another.
+Exit status: 0 if every row ran, whatever its speed; 77 if there is no card; 1 otherwise.
+)";
+
+struct Options {
+  std::string filter;
+  int emulated_sm = 0;
+  bool describe = false;
+};
+
+void describe(const scant::cuda::Gpu& gpu) {
+  const scant::cuda::Versions versions = scant::cuda::versions();
+  std::printf("%s: sm_%d, %d multiprocessors; CUDA runtime %d, driver %d; cuBLAS %d\n", gpu.name().c_str(),
+              gpu.compute_capability(), gpu.multiprocessors(), versions.runtime, versions.driver, gpu.cublas_version());
+}
+
+int run(const Options& options) {
+  const bool emulated = options.emulated_sm != 0;
+  Sizes sizes{{{4096, 4096}, {11008, 4096}, {4096, 11008}, {7168, 16384}}, {16, 4096}, {1, 16}, {64, 256, 4096}};
+  std::unique_ptr<scant::test::Rig> rig;
+  if (emulated) {
+    sizes = {{{136, 256}}, {16}, {1}, {24}};
+    scant::test::Emulation emulation;
+    emulation.sm = options.emulated_sm;
+    rig = scant::test::emulated_rig(emulation);
+  } else {
+    auto found = scant::test::hardware_rig();
+    if (found.code() == scant::StatusCode::not_found) {
+      std::printf("skipped: %s\n", found.message());
+      return skipped;
+    }
+    rig = or_throw(std::move(found));
+  }
+  describe(or_throw(rig->open()));
+  if (options.describe) return 0;
+
+  int64_t elements = 0;
+  for (const Shape shape : sizes.shapes) {
+    elements = std::max(elements, std::max(shape.n, sizes.many_rows.back()) * shape.k);
+  }
+  const Card card(std::move(rig), emulated, elements);
+  std::printf(
+      "\nData rotates over %d MiB. Shapes are M x N x K, times are medians of turns taken with the peer, and a ratio "
+      "is "
+      "our rate over the peer's.\n",
+      static_cast<int>(card.cold_bytes() >> 20));
+
+  Table table(card, options.filter);
+  add_matmul_rows(card, sizes, table);
+  add_quant_rows(card, sizes, table);
+  return table.finish() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace gpu_bench
+
+int main(int argc, char** argv) try {
+  gpu_bench::Options options;
+  for (int i = 1; i < argc; ++i) {
+    const std::string option = argv[i];
+    if (option == "--only" && i + 1 < argc) {
+      options.filter = argv[++i];
+    } else if (option == "--emulate" && i + 1 < argc) {
+      options.emulated_sm = std::stoi(argv[++i]);
+    } else if (option == "--describe") {
+      options.describe = true;
+    } else {
+      std::fputs(gpu_bench::usage, option == "--help" ? stdout : stderr);
+      return option == "--help" ? 0 : 1;
+    }
+  }
+  return gpu_bench::run(options);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "scant_gpu_bench: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,56 @@
+// What is measured. Each family of ops adds its sections to the table.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "card.hpp"
+#include "copies.hpp"
+#include "table.hpp"
+
+namespace gpu_bench {
+
+struct Sizes {
+  std::vector<Shape> shapes;
+  // Numbers of rows of x.
+  std::vector<int64_t> dispatch_rows;
+  std::vector<int64_t> few_rows;
+  std::vector<int64_t> many_rows;  // the last has a target
+};
+
+struct NamedLayout {
+  const char* name;
+  scant::Layout layout;
+};
+
+inline constexpr NamedLayout named_layouts[] = {{"fp8-tensor", scant::fp8_per_tensor},
+                                                {"fp8-row", scant::fp8_per_row},
+                                                {"fp8-1x128", scant::fp8_1x128},
+                                                {"fp8-128x128", scant::fp8_128x128},
+                                                {"mxfp8", scant::mxfp8},
+                                                {"mxfp4", scant::mxfp4},
+                                                {"nvfp4", scant::nvfp4}};
+
+inline std::string text_of(Shape shape) { return std::to_string(shape.n) + " x " + std::to_string(shape.k); }
+
+// The share of a copy's rate that work bound by memory should reach.
+inline constexpr double memory_target = 0.8;
+
+// Measures beside the card's best rate: one large device-to-device copy, counting the bytes read and written.
+inline Outcome beside_copy(const Card& card, const Side& ours) {
+  const Copies buffers(card, DType::u8, {card.cold_bytes()}, 2);
+  const auto copy = [&](int64_t /*turn*/) {
+    if (card.emulated()) return;
+    require(cudaMemcpyAsync(buffers.at(1).data(), buffers.at(0).data(), static_cast<std::size_t>(buffers.bytes()),
+                            cudaMemcpyDeviceToDevice, card.stream()),
+            "cudaMemcpyAsync");
+  };
+  const Side peer{copy, 1, 2.0 * static_cast<double>(buffers.bytes()), Launch::host};
+  return {Unit::bytes, ours.work, peer.work, measure(card, ours, peer)};
+}
+
+void add_quant_rows(const Card& card, const Sizes& sizes, Table& table);
+void add_matmul_rows(const Card& card, const Sizes& sizes, Table& table);
+
+}  // namespace gpu_bench

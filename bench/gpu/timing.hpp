@@ -1,0 +1,31 @@
+// Times our call and its peer in turns, on the card's own clock.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "card.hpp"
+
+namespace gpu_bench {
+
+// From a graph, only the card's work counts. From the host, so does the cost of making the call, once it is the larger.
+enum class Launch : uint8_t { graph, host };
+
+struct Side {
+  // Queues one call on the card's stream, with the copy of the data whose turn it is.
+  std::function<void(int64_t turn)> call;
+  int64_t copies;
+  // The bytes or operations of one call.
+  double work;
+  Launch launch;
+};
+
+// For one call; 0 on an emulated card.
+struct Medians {
+  double ours_us = 0;
+  double peer_us = 0;
+};
+
+Medians measure(const Card& card, const Side& ours, const Side& peer);
+
+}  // namespace gpu_bench
