@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# From a fresh clone to a running demo or test suite.
+# From a fresh clone to a running demo, test suite or GPU report.
 [ -n "${BASH_VERSION:-}" ] || exec bash "$0" "$@"
 set -euo pipefail
 
@@ -15,17 +15,24 @@ usage() {
   cat <<END
 usage: cmake/bootstrap.sh demo [FILE.safetensors]
        cmake/bootstrap.sh test
+       cmake/bootstrap.sh gpu [FOLDER]
+       cmake/bootstrap.sh gpu-folder FOLDER [CASES]
 
-  demo  quantizes a model's matrices to each format, multiplies by them and prints size, error and speed.
-        With no FILE it fetches $model (523 MiB) once, or else uses generated weights.
-  test  builds the test suite and runs it.
+  demo        quantizes a model's matrices to each format, multiplies by them and prints size, error and speed.
+              With no FILE it fetches $model (523 MiB) once, or else uses generated weights.
+  test        builds the test suite and runs it.
+  gpu         tests and times the CUDA back end on this machine's card, and writes build/gpu/report.md.
+              With FOLDER it takes its dependencies and cases from there, and needs no network.
+  gpu-folder  fills such a folder. CASES holds cases/ and tools/check_cases.py (default: ../shared).
 
-Both build under build/. On Debian and Ubuntu they install what is missing; elsewhere they name it.
+They build under build/. On Debian and Ubuntu they install what is missing, except CUDA; elsewhere they name it.
 
 environment:
   HF_ENDPOINT                 a mirror of https://huggingface.co
   XDG_CACHE_HOME              the model is kept in its scant/ folder (default: ~/.cache)
   CMAKE_BUILD_PARALLEL_LEVEL  the number of jobs (default: what cores and memory allow)
+  SCANT_GPU_DIR               where gpu builds and writes (default: build/gpu)
+  SCANT_GPU_PATIENCE          multiplies the time limit of each step of gpu (default: 1)
 END
 }
 
@@ -102,6 +109,14 @@ done
 case ${1:-} in
   demo) run_demo "${@:2}" ;;
   test) run_tests "${@:2}" ;;
-  '') usage_error "say what to run: demo or test" ;;
+  gpu)
+    (($# <= 2)) || usage_error "gpu takes one folder at most"
+    exec bash "$root/cmake/gpu.sh" "${@:2}"
+    ;;
+  gpu-folder)
+    (($# == 2 || $# == 3)) || usage_error "gpu-folder takes the folder to fill, and perhaps that of the cases"
+    exec bash "$root/cmake/gpu_folder.sh" "${@:2}"
+    ;;
+  '') usage_error "say what to run: demo, test, gpu or gpu-folder" ;;
   *) usage_error "there is no command \"$1\"" ;;
 esac

@@ -9,14 +9,17 @@ die() {
 
 has_command() { command -v "$1" >/dev/null 2>&1; }
 
-has_header() {
+# Prints the folder that has this header.
+include_dir_of() {
   local prefixes prefix
   IFS=: read -r -a prefixes <<<"${CMAKE_PREFIX_PATH:-/usr}:/usr:/usr/local:/opt/homebrew"
   for prefix in "${prefixes[@]}"; do
-    [[ -e $prefix/include/$1 ]] && return 0
+    [[ -e $prefix/include/$1 ]] && echo "$prefix/include" && return 0
   done
   return 1
 }
+
+has_header() { include_dir_of "$1" >/dev/null; }
 
 has_debian_package() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
 
@@ -25,6 +28,7 @@ provides() {
   case $1 in
     g++) has_command "${CXX:-c++}" || has_command g++ || has_command clang++ ;;
     clang) has_command clang++ ;;
+    ninja-build) has_command ninja ;;
     qemu-user) has_command qemu-x86_64 ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libgtest-dev) has_header gtest/gtest.h ;;
@@ -62,6 +66,9 @@ install_missing() {
   say "could not install: ${missing[*]}"
   return 1
 }
+
+# cache_entry BUILD_DIR NAME
+cache_entry() { sed -n "s/^$2:[A-Z]*=//p" "$1/CMakeCache.txt" 2>/dev/null || true; }
 
 # One job for each core, but no more than leaves 1.5 GiB to each.
 job_count() {
