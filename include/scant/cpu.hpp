@@ -46,11 +46,11 @@ inline Context cpu_context(const Executor& executor, const Workspace& workspace,
   ContextState state({}, executor, workspace);
   if (kernels.quant != nullptr) {
     state.add({"cpu", kernels.isa, Ops::quant, 1, DeviceKind::cpu, 0, kernels.quant});
-    state.add({"reference", "reference", Ops::quant, 0, DeviceKind::cpu, 0, &reference::quant_kernels});
+    state.add({"reference", "reference", Ops::quant, 0, DeviceKind::cpu, feature_gptq, &reference::quant_kernels});
   }
   if (kernels.matmul != nullptr) {
-    constexpr uint32_t features = feature_bias | feature_quantize_activations | feature_full_precision;
-    state.add({"cpu", kernels.isa, Ops::matmul, 1, DeviceKind::cpu, features, kernels.matmul});
+    constexpr uint32_t features = feature_bias | feature_quantize_activations | feature_full_precision | feature_gptq;
+    state.add({"cpu", kernels.isa, Ops::matmul, 1, DeviceKind::cpu, features & ~feature_gptq, kernels.matmul});
     state.add({"reference", "reference", Ops::matmul, 0, DeviceKind::cpu, features, &reference::matmul_kernels});
   }
   return Context(std::move(state));

@@ -1,6 +1,7 @@
-// One matmul for dense, FP8 and FP4 operands. No kernels: a Context from a back end supplies them.
+// One matmul for dense, FP8, FP4 and GPTQ operands. No kernels: a Context from a back end supplies them.
 #pragma once
 
+#include "scant/gptq/operand.hpp"
 #include "scant/matmul/checks.hpp"
 #include "scant/matmul/options.hpp"
 #include "scant/matmul/plan.hpp"

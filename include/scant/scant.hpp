@@ -2,5 +2,6 @@
 #pragma once
 
 #include "scant/cpu.hpp"
+#include "scant/gptq.hpp"
 #include "scant/matmul.hpp"
 #include "scant/quant.hpp"

@@ -13,6 +13,7 @@ namespace scant {
 enum class Ops : uint32_t {
   quant = 1U << 0U,   // cast, quantize, dequantize, swizzle, unswizzle
   matmul = 1U << 1U,  // matmul, which can also quantize its activations
+  gptq = 1U << 2U,    // pack and unpack, and making and converting GPTQ layers; using one needs only the two above
   all = 0xFFFFFFFFU,
 };
 
@@ -29,9 +30,10 @@ enum Feature : uint32_t {
   feature_bias = 1U << 0U,
   feature_quantize_activations = 1U << 1U,
   feature_full_precision = 1U << 2U,
+  feature_gptq = 1U << 3U,
 };
 
-inline constexpr const char* feature_names[] = {"bias", "quantize_activations", "full_precision"};
+inline constexpr const char* feature_names[] = {"bias", "quantize_activations", "full_precision", "GPTQ weights"};
 
 struct Backend {
   const char* name = "";

@@ -10,6 +10,10 @@
 namespace scant::detail {
 
 inline Status check_pairing(const char* op, Device device, Scaling x, Scaling w, const MatmulOptions& options) {
+  if (x == Scaling::gptq || (w == Scaling::gptq && (x != Scaling::none || options.quantize_activations))) {
+    return refuse(op, "x has scaling ", x, options.quantize_activations ? " with quantize_activations" : "",
+                  " and w has ", w, ", but a GPTQ layer can only be w, beside an x that stays dense");
+  }
   if (x != Scaling::none && (w == Scaling::none || block_length(x) != block_length(w))) {
     return refuse(op, "x has ", x, " scaling and w has ", w, ", but a quantized x needs a quantized w with the same ",
                   "blocks along K: tensor or row, 1x128 or 128x128, 1x32, or 1x16");
@@ -71,7 +75,7 @@ inline Status check_matmul_memory(const Operand& x, const Operand& w, const View
 }
 
 inline Request matmul_request(const char* op, const MatmulProblem& p, std::string_view forced) {
-  uint32_t features = 0;
+  uint32_t features = features_of(p.w.layout);
   if (p.bias.rows != 0) features |= feature_bias;
   if (p.quantize_x) features |= feature_quantize_activations;
   if (p.full_precision) features |= feature_full_precision;

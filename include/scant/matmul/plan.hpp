@@ -39,6 +39,8 @@ struct MatmulSignature {
   Layout x;
   Layout multiplied;
   Layout w;
+  GptqLayout gptq;
+  int64_t sorted_length;
   DType y;
   int64_t n;
   int64_t k;
@@ -50,23 +52,29 @@ struct MatmulSignature {
       : x(p.x.layout),
         multiplied(p.x_layout()),
         w(p.w.layout),
+        gptq(p.w.gptq.layout),
+        sorted_length(p.w.gptq.sorted.length),
         y(p.y.layout.format),
         n(p.w.rows),
         k(p.w.cols),
-        contiguous_w(p.w.has_contiguous_rows()),
+        contiguous_w(p.w.is_gptq() || p.w.has_contiguous_rows()),
         fast_accum(p.fast_accum),
         features(matmul_request("", p, {}).features) {}
 
   bool operator==(const MatmulSignature& o) const {
-    return x == o.x && multiplied == o.multiplied && w == o.w && y == o.y && n == o.n && k == o.k &&
-           contiguous_w == o.contiguous_w && fast_accum == o.fast_accum && features == o.features;
+    return x == o.x && multiplied == o.multiplied && w == o.w && gptq == o.gptq && sorted_length == o.sorted_length &&
+           y == o.y && n == o.n && k == o.k && contiguous_w == o.contiguous_w && fast_accum == o.fast_accum &&
+           features == o.features;
   }
 };
 
 template <>
 struct Printer<MatmulSignature> {
   static void append(Text& text, const MatmulSignature& s) {
-    text.add("(x in ", s.x, "; w ", Dims{s.n, s.k}, " in ", s.w, s.contiguous_w ? "" : ", strided", "; y in ", s.y);
+    text.add("(x in ", s.x, "; w ", Dims{s.n, s.k}, " in ",
+             s.w.scaling == Scaling::gptq ? Text().add(s.gptq) : Text().add(s.w));
+    if (s.sorted_length != 0) text.add(", repacked to ", s.sorted_length, " inputs");
+    text.add(s.contiguous_w ? "" : ", strided", "; y in ", s.y);
     for (std::size_t i = 0; i < std::size(feature_names); ++i) {
       if ((s.features >> i & 1U) != 0) text.add("; ", feature_names[i]);
     }

@@ -21,7 +21,7 @@ struct Repacker {
 
 inline Result<Repacker> repacker(const char* op, const Context& ctx, const Operand& w, const RepackOptions& options) {
   SCANT_DETAIL_TRY(check_operand(op, "w", w, ctx.device()));
-  const Result<const Backend*> backend = resolve(ctx, {op, Ops::matmul, options.backend});
+  const Result<const Backend*> backend = resolve(ctx, {op, Ops::matmul, options.backend, features_of(w.layout())});
   if (!backend.ok()) return backend.status();
   const MatmulKernels& kernels = matmul_kernels(**backend);
   const bool may_gain = kernels.repack != nullptr && w.rows() != 0 && w.cols() != 0;
@@ -31,7 +31,8 @@ inline Result<Repacker> repacker(const char* op, const Context& ctx, const Opera
 
 }  // namespace detail
 
-// The storage that repack() needs. It is 0 if w already runs best as it lies, as every weight does on the CPU.
+// The storage that repack() needs. It is 0 if w already runs best as it lies, as on the CPU all do but GPTQ layers
+// whose groups are scattered, or are no multiple of 32 long.
 inline Result<int64_t> repacked_bytes(const Context& ctx, const Operand& w, const RepackOptions& options = {}) {
   const Result<detail::Repacker> repacker = detail::repacker("repacked_bytes", ctx, w, options);
   if (!repacker.ok()) return repacker.status();

@@ -34,6 +34,8 @@ struct SwizzleProblem {
   MutMatrix y;
 };
 
+inline uint32_t features_of(Layout layout) { return layout.scaling == Scaling::gptq ? uint32_t{feature_gptq} : 0; }
+
 struct QuantKernels {
   Status (*cast)(const ContextState&, const CastProblem&);
   Status (*quantize)(const ContextState&, const QuantizeProblem&);
@@ -53,8 +55,9 @@ template <auto Cast, auto Quantize, auto Dequantize, auto ToTiles, auto FromTile
 inline constexpr QuantKernels host_quant_kernels{on_host<Cast>, on_host<Quantize>, on_host<Dequantize>,
                                                  on_host<ToTiles>, on_host<FromTiles>};
 
-inline Result<const QuantKernels*> quant_kernels(const char* op, const Context& ctx, std::string_view forced) {
-  const Result<const Backend*> backend = resolve(ctx, {op, Ops::quant, forced});
+inline Result<const QuantKernels*> quant_kernels(const char* op, const Context& ctx, std::string_view forced,
+                                                 uint32_t features = 0) {
+  const Result<const Backend*> backend = resolve(ctx, {op, Ops::quant, forced, features});
   if (!backend.ok()) return backend.status();
   return static_cast<const QuantKernels*>((*backend)->kernels);
 }

@@ -19,6 +19,7 @@ enum class Scaling : uint8_t {
   block_128x128 = 4,  // FP8; f32 scales [ceil(R/128), ceil(K/128)]
   block_1x32 = 5,     // FP8 or FP4; e8m0 scales [R, K/32]
   block_1x16 = 6,     // FP4; e4m3 scales [R, K/16], and one f32 global scale
+  gptq = 7,           // a GPTQ layer, whose format is i32; Operand::gptq_layout() has the rest
 };
 
 // tile_32_4_4 is the order in which Blackwell tensor cores read one-byte scales.
@@ -33,7 +34,7 @@ enum class ScaleRounding : uint8_t { rceil = 0, floor = 1, ceil = 2, even = 3 };
 template <>
 struct detail::Names<Scaling> {
   static constexpr const char* what = "scaling";
-  static constexpr const char* names[] = {"none", "tensor", "row", "1x128", "128x128", "1x32", "1x16"};
+  static constexpr const char* names[] = {"none", "tensor", "row", "1x128", "128x128", "1x32", "1x16", "gptq"};
 };
 
 template <>
@@ -139,6 +140,8 @@ inline Status check_layout(const char* op, Layout layout) {
   SCANT_DETAIL_TRY(check_known(op, layout.scaling));
   SCANT_DETAIL_TRY(check_known(op, layout.swizzle));
   SCANT_DETAIL_TRY(check_known(op, layout.nibbles));
+  if (layout.scaling == Scaling::gptq)
+    return refuse(op, "scaling is gptq, but such a layer is described by a GptqLayout and made by gptq()");
   const bool fp4 = layout.format == DType::e2m1;
   if (!fp4 && !is_fp8(layout.format)) {
     return refuse(op, "format is ", layout.format, ", but with scaling it must be e4m3, e5m2 or e2m1");

@@ -20,8 +20,12 @@ struct BasicMatrix {
   int64_t scale_col_step = 0;
   Byte* global_scale = nullptr;
   bool repacked = false;  // it is padded as repack() pads, with zeros
+  // With Scaling::gptq. Then row_step leads to the next row's word and scale_row_step to its scale, while col_step
+  // leads to the next word along K and scale_col_step to the next group. at() and scale_at() do not apply.
+  GptqParts gptq{};
 
   SCANT_DETAIL_SHARED bool is_dense() const { return layout.scaling == Scaling::none; }
+  bool is_gptq() const { return layout.scaling == Scaling::gptq; }
   bool has_contiguous_rows() const { return col_step == size_of(layout.format); }
   bool has_contiguous_cols() const { return row_step == size_of(layout.format); }
 
@@ -47,7 +51,7 @@ using MutMatrix = BasicMatrix<uint8_t>;
 
 inline Matrix as_input(const MutMatrix& m) {
   return {m.data,  m.rows,           m.cols,           m.row_step,     m.col_step, m.layout,
-          m.scale, m.scale_row_step, m.scale_col_step, m.global_scale, m.repacked};
+          m.scale, m.scale_row_step, m.scale_col_step, m.global_scale, m.repacked, m.gptq};
 }
 
 // For a dense matrix.
@@ -82,8 +86,30 @@ auto matrix_of(const BasicView<Void>& dense) {
   return matrix_of({dense.dtype(), Scaling::none}, dense);
 }
 
+inline Matrix gptq_matrix(const Operand& operand) {
+  const auto bytes = [](const View& v) { return static_cast<const uint8_t*>(v.data()); };
+  const auto step = [](const View& v, int axis) { return v.strides()[axis] * size_of(v.dtype()); };
+  const GptqTensors& t = gptq_tensors(operand);
+  const View& words = operand.data();
+  const View& scales = operand.scale();
+  Matrix m{bytes(words),   0, 0, step(words, 1), step(words, 0), operand.layout(), bytes(scales), step(scales, 1),
+           step(scales, 0)};
+  m.gptq = {t.layout,
+            scales.dtype(),
+            words.shape()[1],
+            bytes(t.qzeros),
+            step(t.qzeros, 0),
+            step(t.qzeros, 1),
+            t.scattered ? bytes(t.g_idx) : nullptr,
+            t.scattered ? step(t.g_idx, 0) : 0,
+            t.sorted};
+  return m;
+}
+
 inline Matrix matrix_of(const Operand& operand) {
-  Matrix m = matrix_of(operand.layout(), operand.data(), operand.scale(), operand.global_scale());
+  Matrix m = operand.layout().scaling == Scaling::gptq
+                 ? gptq_matrix(operand)
+                 : matrix_of(operand.layout(), operand.data(), operand.scale(), operand.global_scale());
   m.rows = operand.rows();
   m.cols = operand.cols();
   m.repacked = is_repacked(operand);

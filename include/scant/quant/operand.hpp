@@ -1,10 +1,11 @@
-// A matrix as matmul takes it: dense, or codes together with their scales.
+// A matrix as matmul takes it: dense, or FP8, FP4 or GPTQ codes together with their scales.
 #pragma once
 
 #include <cstdint>
 
 #include "scant/core/checks.hpp"
 #include "scant/core/view.hpp"
+#include "scant/gptq/layout.hpp"
 #include "scant/quant/layout.hpp"
 
 namespace scant {
@@ -13,8 +14,19 @@ class Operand;
 Result<Operand> scaled(Layout layout, const View& data, const View& scale, const View& global_scale = {});
 
 namespace detail {
+struct GptqTensors {
+  GptqLayout layout{};
+  View qzeros{};
+  View g_idx{};
+  bool scattered = false;  // g_idx is not known to be the default one
+  SortedRows sorted{};
+};
+
 bool is_repacked(const Operand& operand);
 Operand as_repacked(Operand operand);
+Operand gptq_operand(const View& qweight, const View& scales, const GptqTensors& rest);
+const GptqTensors& gptq_tensors(const Operand& operand);
+
 }  // namespace detail
 
 // Owns nothing, and reads nothing until it is used: scales may change between calls.
@@ -41,6 +53,11 @@ class Operand {
   const View& data() const { return data_; }
   const View& scale() const { return scale_; }
   const View& global_scale() const { return global_scale_; }
+
+  // Where layout().scaling is Scaling::gptq. Then data() is qweight, and scale() is scales.
+  GptqLayout gptq_layout() const { return gptq_.layout; }
+  const View& qzeros() const { return gptq_.qzeros; }
+  const View& g_idx() const { return gptq_.g_idx; }
 
   // One matrix of a stack.
   Result<Operand> expert(int64_t index) const {
@@ -71,10 +88,13 @@ class Operand {
   friend Result<Operand> scaled(Layout layout, const View& data, const View& scale, const View& global_scale);
   friend bool detail::is_repacked(const Operand& operand);
   friend Operand detail::as_repacked(Operand operand);
+  friend Operand detail::gptq_operand(const View& qweight, const View& scales, const detail::GptqTensors& rest);
+  friend const detail::GptqTensors& detail::gptq_tensors(const Operand& operand);
 
   View data_;
   View scale_;
   View global_scale_;
+  detail::GptqTensors gptq_;
   Layout layout_{DType::f32, Scaling::none};
   int64_t rows_ = 0;
   int64_t cols_ = 0;
@@ -89,6 +109,18 @@ inline Operand as_repacked(Operand operand) {
   operand.repacked_ = true;
   return operand;
 }
+
+inline Operand gptq_operand(const View& qweight, const View& scales, const GptqTensors& rest) {
+  Operand operand(qweight);
+  operand.layout_ = {DType::i32, Scaling::gptq};
+  operand.scale_ = scales;
+  operand.gptq_ = rest;
+  operand.rows_ = qweight.shape()[1];
+  operand.cols_ = rest.g_idx.present() ? rest.g_idx.size() : qweight.shape()[0] / rest.layout.bits * block_codes;
+  return operand;
+}
+
+inline const GptqTensors& gptq_tensors(const Operand& operand) { return operand.gptq_; }
 
 // Bytes stand for any one-byte type, since many files and engines have no name for them.
 constexpr bool holds(DType dtype, DType format) {
@@ -160,7 +192,10 @@ inline Status check_apart(const char* op, const char* output_arg, const View& ou
                           const Operand& operand) {
   SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, operand.data()));
   SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, operand.scale()));
-  return check_apart(op, output_arg, output, arg, operand.global_scale());
+  if (operand.layout().scaling != Scaling::gptq)
+    return check_apart(op, output_arg, output, arg, operand.global_scale());
+  SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, operand.qzeros()));
+  return check_apart(op, output_arg, output, arg, operand.g_idx());
 }
 
 }  // namespace detail

@@ -138,7 +138,7 @@ inline Status dequantize(const Context& ctx, const Operand& x, const MutView& y,
   SCANT_DETAIL_TRY(check_wide(op, "y", y));
   SCANT_DETAIL_TRY(check_shape(op, "y", y, {x.rows(), x.cols()}));
   SCANT_DETAIL_TRY(check_apart(op, "y", y, "x", x));
-  const auto kernels = quant_kernels(op, ctx, options.backend);
+  const auto kernels = quant_kernels(op, ctx, options.backend, features_of(x.layout()));
   if (!kernels.ok() || y.size() == 0) return kernels.status();
   return (*kernels)->dequantize(state_of(ctx), {matrix_of(x), matrix_of(y)});
 }

@@ -9,7 +9,32 @@
 
 namespace scant::detail::reference {
 
+// Code i of a packed sequence whose words lie `step` apart. `offset` is added to each word first.
+inline uint32_t packed_code(const uint8_t* words, int64_t step, Packing packing, int bits, int64_t i,
+                            uint32_t offset = 0) {
+  uint32_t code = 0;
+  for (const CodePart& part : code_parts(packing, bits, static_cast<int>(i % block_codes))) {
+    const uint32_t word = read<uint32_t>(words + (i / block_codes * bits + part.word) * step) + offset;
+    code |= (word >> part.shift & part.mask()) << part.to;
+  }
+  return code;
+}
+
+inline uint32_t gptq_code(const Matrix& m, int64_t n, int64_t k) {
+  const GptqLayout layout = m.gptq.layout;
+  return packed_code(m.data + n * m.row_step, m.col_step, packing_of(layout.format), layout.bits,
+                     m.gptq.position_of(k));
+}
+
+inline uint32_t gptq_zero(const Matrix& m, int64_t n, int64_t group) {
+  const GptqLayout layout = m.gptq.layout;
+  const uint32_t stored = packed_code(m.gptq.zeros + group * m.gptq.zeros_group_step, m.gptq.zeros_word_step,
+                                      packing_of(layout.format), layout.bits, n, zeros_word_offset(layout));
+  return (stored + zeros_field_offset(layout)) % (1U << layout.bits);
+}
+
 inline float code_value(const Matrix& m, int64_t r, int64_t k) {
+  if (m.is_gptq()) return static_cast<float>(int64_t{gptq_code(m, r, k)} - gptq_zero(m, r, m.gptq.group_of(k)));
   if (m.layout.format != DType::e2m1) return read_float(m.layout.format, m.at(r, k));
   return decode(e2m1_format, (*m.at(r, k) >> m.nibble_shift(k)) & 0xF);
 }
@@ -24,6 +49,8 @@ inline void write_value(const MutMatrix& m, int64_t r, int64_t k, float value, b
 // Without the global scale.
 inline float scale_value(const Matrix& m, int64_t r, int64_t k) {
   if (m.is_dense()) return 1.0F;
+  if (m.is_gptq())
+    return read_float(m.gptq.scale_dtype, m.scale + r * m.scale_row_step + m.gptq.group_of(k) * m.scale_col_step);
   const int64_t block = block_length(m.layout.scaling);
   return read_float(scale_format(m.layout.scaling), m.scale_at(r, block == 0 ? 0 : k / block));
 }

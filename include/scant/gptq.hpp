@@ -1,0 +1,6 @@
+// GPTQ: packing codes, and making and converting layers. No kernels: a Context from a back end supplies them.
+#pragma once
+
+#include "scant/gptq/operand.hpp"
+#include "scant/gptq/packing.hpp"
+#include "scant/quant.hpp"
