@@ -72,7 +72,7 @@ function(scant_add_skipped_test name reason)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped")
 endfunction()
 
-foreach(folder core quant matmul cpu)
+foreach(folder core quant gptq matmul cpu)
   scant_add_test_folder(${folder})
 endforeach()
 scant_add_test_folder(matmul/allocation)  # apart, since it replaces the allocator
