@@ -6,6 +6,7 @@
 
 #include "scant/cpu/isa.hpp"
 #include "scant/cpu/targets.hpp"
+#include "scant/reference/gptq.hpp"
 #include "scant/reference/matmul.hpp"
 #include "scant/reference/quant.hpp"
 
@@ -17,6 +18,7 @@ struct CpuKernels {
   const char* isa = "";
   const QuantKernels* quant = nullptr;
   const MatmulKernels* matmul = nullptr;
+  const GptqKernels* gptq = nullptr;
 };
 
 template <Ops Families>
@@ -38,6 +40,7 @@ CpuKernels cpu_kernels([[maybe_unused]] const CpuFeatures& cpu) {
     if (cpu.avx512_bf16) found.matmul = &avx512::Matmul<true, true, true>::kernels;
 #endif
   }
+  if constexpr (contains(Families, Ops::gptq)) found.gptq = &reference::gptq_kernels;
   return found;
 }
 
@@ -45,13 +48,16 @@ CpuKernels cpu_kernels([[maybe_unused]] const CpuFeatures& cpu) {
 inline Context cpu_context(const Executor& executor, const Workspace& workspace, const CpuKernels& kernels) {
   ContextState state({}, executor, workspace);
   if (kernels.quant != nullptr) {
-    state.add({"cpu", kernels.isa, Ops::quant, 1, DeviceKind::cpu, 0, kernels.quant});
+    state.add({"cpu", kernels.isa, Ops::quant, 1, DeviceKind::cpu, feature_gptq, kernels.quant});
     state.add({"reference", "reference", Ops::quant, 0, DeviceKind::cpu, feature_gptq, &reference::quant_kernels});
   }
   if (kernels.matmul != nullptr) {
     constexpr uint32_t features = feature_bias | feature_quantize_activations | feature_full_precision | feature_gptq;
-    state.add({"cpu", kernels.isa, Ops::matmul, 1, DeviceKind::cpu, features & ~feature_gptq, kernels.matmul});
+    state.add({"cpu", kernels.isa, Ops::matmul, 1, DeviceKind::cpu, features, kernels.matmul});
     state.add({"reference", "reference", Ops::matmul, 0, DeviceKind::cpu, features, &reference::matmul_kernels});
+  }
+  if (kernels.gptq != nullptr) {
+    state.add({"reference", "reference", Ops::gptq, 0, DeviceKind::cpu, 0, kernels.gptq});
   }
   return Context(std::move(state));
 }

@@ -87,7 +87,18 @@ inline Status quantize(const Context& ctx, const View& x, Layout layout, const Q
 }
 
 class Quantized;
-Result<Quantized> quantized(const Context& ctx, const View& x, Layout layout, const QuantizeOptions& options = {});
+
+namespace detail {
+
+struct OwnedParts {
+  Tensor data;
+  Tensor scale;
+  Tensor extra;  // the global scale, or GPTQ's zero points
+};
+
+Quantized owning(const Operand& operand, OwnedParts parts);
+
+}  // namespace detail
 
 // A quantized matrix that owns its host memory. Pass it wherever an Operand is taken.
 class Quantized {
@@ -96,36 +107,45 @@ class Quantized {
   operator const Operand&() const { return operand_; }
 
  private:
-  friend Result<Quantized> quantized(const Context& ctx, const View& x, Layout layout, const QuantizeOptions& options);
-  Quantized() = default;
+  friend Quantized detail::owning(const Operand& operand, detail::OwnedParts parts);
+  Quantized(const Operand& operand, detail::OwnedParts parts) : parts_(std::move(parts)), operand_(operand) {}
 
-  Tensor data_;
-  Tensor scale_;
-  Tensor global_scale_;
+  detail::OwnedParts parts_;
   Operand operand_;
 };
 
+namespace detail {
+
+inline Quantized owning(const Operand& operand, OwnedParts parts) { return {operand, std::move(parts)}; }
+
+inline Status check_can_own(const Context& ctx) {
+  if (ctx.device().kind() == DeviceKind::cpu) return {};
+  return refuse("quantized", "ctx is on device ", ctx.device(),
+                ", but the result owns host memory; quantize() writes to a device's");
+}
+
+inline Status allocate_zeros(Tensor& tensor, DType dtype, const Dims& shape) {
+  Result<Tensor> made = Tensor::zeros(dtype, shape);
+  if (made.ok()) tensor = std::move(*made);
+  return made.status();
+}
+
+}  // namespace detail
+
 // quantize(), into memory that the result owns.
-inline Result<Quantized> quantized(const Context& ctx, const View& x, Layout layout, const QuantizeOptions& options) {
-  if (ctx.device().kind() != DeviceKind::cpu) {
-    return detail::refuse("quantized", "ctx is on device ", ctx.device(),
-                          ", but the result owns host memory; quantize() writes to a device's");
-  }
-  const Result<Storage> need = detail::check_quantize_inputs(ctx.device(), x, layout, options);
+inline Result<Quantized> quantized(const Context& ctx, const View& x, Layout layout,
+                                   const QuantizeOptions& options = {}) {
+  using namespace detail;
+  SCANT_DETAIL_TRY(check_can_own(ctx));
+  const Result<Storage> need = check_quantize_inputs(ctx.device(), x, layout, options);
   if (!need.ok()) return need.status();
-  const auto allocate = [](Tensor& tensor, DType dtype, const Dims& shape) {
-    Result<Tensor> made = Tensor::zeros(dtype, shape);
-    if (made.ok()) tensor = std::move(*made);
-    return made.status();
-  };
-  Quantized q;
-  SCANT_DETAIL_TRY(allocate(q.data_, need->data_dtype, need->data_shape));
-  SCANT_DETAIL_TRY(allocate(q.scale_, need->scale_dtype, need->scale_shape));
-  if (layout.scaling == Scaling::block_1x16) SCANT_DETAIL_TRY(allocate(q.global_scale_, DType::f32, {1}));
-  const QuantizeOutputs out{q.data_.view(), q.scale_.view(), q.global_scale_.view()};
+  OwnedParts parts;
+  SCANT_DETAIL_TRY(allocate_zeros(parts.data, need->data_dtype, need->data_shape));
+  SCANT_DETAIL_TRY(allocate_zeros(parts.scale, need->scale_dtype, need->scale_shape));
+  if (layout.scaling == Scaling::block_1x16) SCANT_DETAIL_TRY(allocate_zeros(parts.extra, DType::f32, {1}));
+  const QuantizeOutputs out{parts.data.view(), parts.scale.view(), parts.extra.view()};
   SCANT_DETAIL_TRY(quantize(ctx, x, layout, out, options));
-  q.operand_ = *scaled(layout, out.data, out.scale, out.global_scale);
-  return q;
+  return owning(*scaled(layout, out.data, out.scale, out.global_scale), std::move(parts));
 }
 
 // y [R, K] = each code times its block's factor, in f32, rounded once to y's f32, f16 or bf16. A dense x is copied.
