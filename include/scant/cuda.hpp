@@ -23,20 +23,22 @@ const std::shared_ptr<GpuState>& state_of(const cuda::Gpu& gpu);
 
 namespace cuda {
 
-// As NVIDIA numbers them: CUDA 13.0 is 13000, and cuBLAS 13.1.0 is 130100.
+// As NVIDIA numbers them: 13.0 is 13000.
 struct Versions {
   int runtime = 0;
   int driver = 0;  // 0 if there is none
-  int cublas = 0;
 };
 
 // Needs no driver and no device.
 inline Versions versions() {
-  Versions found{0, 0, static_cast<int>(cublasLtGetVersion())};
+  Versions found;
   if (cudaRuntimeGetVersion(&found.runtime) != cudaSuccess) found.runtime = CUDART_VERSION;
   if (cudaDriverGetVersion(&found.driver) != cudaSuccess) found.driver = 0;
   return found;
 }
+
+// Of the library that the program links, as in 130100 for 13.1.0. It needs no driver either.
+inline int cublas_version() { return static_cast<int>(cublasLtGetVersion()); }
 
 // Fails with not_found where there is no driver or no device.
 inline Result<int> device_count() { return detail::gpu::count_devices("device_count", detail::gpu::linked_runtime()); }

@@ -23,7 +23,7 @@ Layouts recipes_of(int sm, int cublas_version = Emulation().cublas_version) {
 TEST(Versions, NeedNoDriver) {
   const cuda::Versions versions = cuda::versions();
   EXPECT_EQ(versions.runtime / 1000, CUDART_VERSION / 1000);
-  EXPECT_EQ(versions.cublas / 10000, CUBLAS_VER_MAJOR);
+  EXPECT_EQ(cuda::cublas_version() / 10000, CUBLAS_VER_MAJOR);
   EXPECT_GE(versions.driver, cuda::device_count().ok() ? 12000 : 0);
 }
 
@@ -97,6 +97,7 @@ TEST(Build, ForAmpereRunsOnALaterCard) {
 TEST(Contexts, AreLimitedOnlyWhileTheyLive) {
   const Machine machine{Emulation()};
   std::vector<Context> contexts;
+  contexts.reserve(4096);
   for (int i = 0; i < 4096; ++i) contexts.push_back(machine.context());
   EXPECT_TRUE(refused(machine.rig().context(machine.gpu(), machine.stream()), "4096", StatusCode::out_of_memory));
   contexts.pop_back();

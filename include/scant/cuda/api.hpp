@@ -16,11 +16,30 @@ struct RuntimeApi {
   cudaError_t (*host_alloc)(void** memory, std::size_t bytes, unsigned flags);
   decltype(&cudaFreeHost) free_host;
   decltype(&cudaStreamSynchronize) synchronize_stream;
+  bool (*is_in_use)(int device) = nullptr;  // null counts every device as in use
 };
 
+// Whether the process has the device's primary context. Only the driver knows; if it will not say, the answer is yes.
+inline bool has_primary_context(int device) {
+  using Query = int (*)(int device, unsigned* flags, int* active);
+  static const Query query = [] {
+    const char* name = "cuDevicePrimaryCtxGetState";
+    void* function = nullptr;
+#if CUDART_VERSION >= 12050
+    const cudaError_t error = cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr);
+#else
+    const cudaError_t error = cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, nullptr);
+#endif
+    return error == cudaSuccess ? reinterpret_cast<Query>(function) : nullptr;
+  }();
+  unsigned flags = 0;
+  int active = 1;
+  return query == nullptr || query(device, &flags, &active) != 0 || active != 0;
+}
+
 inline RuntimeApi linked_runtime() {
-  return {cudaGetDeviceCount, cudaGetDeviceProperties, cudaGetDevice, cudaSetDevice, cudaHostAlloc,
-          cudaFreeHost,       cudaStreamSynchronize};
+  return {cudaGetDeviceCount, cudaGetDeviceProperties, cudaGetDevice,      cudaSetDevice, cudaHostAlloc,
+          cudaFreeHost,       cudaStreamSynchronize,   has_primary_context};
 }
 
 // Each entry's name here, and in the library.

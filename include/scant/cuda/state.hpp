@@ -29,16 +29,18 @@ inline Status status_of_error_word(uint64_t word) {
 class DeviceScope {
  public:
   DeviceScope(const RuntimeApi& runtime, int index) : runtime_(runtime), error_(runtime.get_device(&before_)) {
-    if (error_ != cudaSuccess || before_ == index) return;
-    error_ = runtime.set_device(index);
-    switched_ = error_ == cudaSuccess;
+    if (error_ != cudaSuccess) return;
+    error_ = runtime.set_device(index);  // a new thread reports device 0, but cuBLASLt would find no context on it
+    switched_ = error_ == cudaSuccess && before_ != index;
   }
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope() {
-    if (switched_) runtime_.set_device(before_);
+    // Going back to a device that the process has never used would take half a gigabyte of it for a context.
+    if (switched_ && (runtime_.is_in_use == nullptr || runtime_.is_in_use(before_))) runtime_.set_device(before_);
   }
 
+  bool ok() const { return error_ == cudaSuccess; }
   Status status(const char* op) const { return checked(op, "making the device current", error_); }
 
  private:
@@ -64,6 +66,7 @@ struct GpuState {
   GpuState& operator=(const GpuState&) = delete;
   ~GpuState() {
     const DeviceScope scope(runtime, index);
+    if (!scope.ok()) return;  // as when the program ends, and the runtime has gone first
     if (handle != nullptr) lt.destroy(handle);
     if (error_words != nullptr) runtime.free_host(error_words);
   }

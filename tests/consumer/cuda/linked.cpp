@@ -5,5 +5,5 @@
 int main() {
   const auto gpu = scant::cuda::Gpu::open();
   std::puts(gpu.ok() ? gpu->name().c_str() : gpu.message());
-  return scant::cuda::versions().cublas >= 120000 ? 0 : 1;
+  return scant::cuda::cublas_version() >= 120000 ? 0 : 1;
 }

@@ -34,9 +34,13 @@ Status run_lt(const Queue& queue, const MatmulProblem& p, const LtChoice& choice
       queue.stream};
   LtDescriptors descriptors(gpu.lt, p, route, {x.scale, w.scale, p.bias.data});
   cublasStatus_t status = descriptors.multiply(gpu.handle, &choice.for_rows(route.m).algorithm, call);
-  // Nothing promises that an algorithm takes other rows or strides than it was picked for. Given none, it picks one.
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE)
-    status = descriptors.multiply(gpu.handle, nullptr, call);
+  // Nothing promises that an algorithm takes other rows or strides than it was picked for.
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) {
+    cublasLtMatmulHeuristicResult_t found{};
+    if (descriptors.find_algorithm(gpu.handle, choice.workspace_bytes, found) == CUBLAS_STATUS_SUCCESS) {
+      status = descriptors.multiply(gpu.handle, &found.algo, call);
+    }
+  }
   SCANT_DETAIL_TRY(checked(op, "cublasLtMatmul", gpu.lt, status));
 
   if (route.add_bias) return finish(queue, {out.data, out.row_step}, {p.y, {}, {}, p.bias});

@@ -139,7 +139,10 @@ class LtDescriptors {
 
   const LtApi& lt_;
   cublasStatus_t status_ = CUBLAS_STATUS_SUCCESS;
-  cublasLtMatmulDescOpaque_t operation_{};
+  // Older headers make it too small for a newer library's attributes.
+  struct Operation : cublasLtMatmulDescOpaque_t {
+    uint64_t more[32];
+  } operation_{};
   cublasLtMatrixLayoutOpaque_t a_{};
   cublasLtMatrixLayoutOpaque_t b_{};
   cublasLtMatrixLayoutOpaque_t d_{};

@@ -49,7 +49,9 @@ inline bool takes_f32_kernel(const MatmulProblem& p) { return p.full_precision |
 
 // What the tensor-core kernel cannot read where it lies.
 inline Copies mma_copies(const Matrix& w) {
-  return {!has_aligned_rows(w), block_length(w.layout.scaling) != 0 && !scale_words(w).has_whole_words()};
+  const bool ends_inside_a_byte = w.layout.format == DType::e2m1 && w.cols % 2 != 0 && !w.repacked;
+  return {!has_aligned_rows(w) || ends_inside_a_byte,
+          block_length(w.layout.scaling) != 0 && !scale_words(w).has_whole_words()};
 }
 
 // f16 has no room for e8m0 and f32 scales, nor for bf16's range.

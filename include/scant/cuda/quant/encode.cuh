@@ -49,9 +49,10 @@ SCANT_DETAIL_DEVICE void divide_by(Run<>& run, uint32_t amax, float factor) {
     const float reciprocal = div_rn(1.0F, factor);
     SCANT_DETAIL_CUDA_UNROLL
     for (float& value : run.at) {
+      const float negated = mul_rn(value, -1.0F);  // under -ftz, a minus sign would flush a subnormal
       float quotient = mul_rn(value, reciprocal);
-      quotient = fma_rn(fma_rn(quotient, factor, -value), -reciprocal, quotient);
-      value = fma_rn(fma_rn(quotient, factor, -value), -reciprocal, quotient);
+      quotient = fma_rn(fma_rn(quotient, factor, negated), -reciprocal, quotient);
+      value = fma_rn(fma_rn(quotient, factor, negated), -reciprocal, quotient);
     }
   } else {
     SCANT_DETAIL_CUDA_UNROLL
