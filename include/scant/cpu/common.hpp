@@ -8,8 +8,11 @@
 #include <cstring>
 #include <initializer_list>
 #include <type_traits>
+#include <utility>
 
 #include "scant/cpu/driver.hpp"
+#include "scant/cpu/gptq/sorting.hpp"
+#include "scant/cpu/gptq/tables.hpp"
 #include "scant/cpu/isa.hpp"
 #include "scant/cpu/macros.hpp"
 #include "scant/cpu/rows.hpp"

@@ -19,6 +19,14 @@ inline constexpr int64_t max_tile_block = 96;
 inline constexpr int64_t max_few_block = 2048;
 inline constexpr int64_t max_few_rows = 9;
 
+// GPTQ's blocks are as wide as their sums allow, since qweight is read in runs of that width. Beside the sums lie zero
+// points and scales for 4 groups, a decoded panel, and words in transit.
+inline constexpr int64_t gptq_wide_rows = 64;
+inline constexpr int64_t gptq_tall_block = 256;
+inline constexpr int64_t gptq_sum_floats =
+    most(gptq_wide_rows * (max_few_block + max_lanes), slab_rows*(gptq_tall_block + max_lanes));
+inline constexpr int64_t gptq_fixed_floats = 8 * max_few_block + 96 * 4 * max_lanes;
+
 // Rows [first, first + rows) of x and y, as the kernels see them.
 struct Slab {
   const MatmulProblem& p;
@@ -55,11 +63,14 @@ struct MatmulScratch {
 
   MatmulScratch(const MatmulProblem& p, int worker_count, Carver& carver) {
     const int64_t rows = round_up(least(p.x.rows, slab_rows), max_lanes);
-    packed = carver.take(rows * round_up(p.x.cols, chunk) * 4);
+    packed = carver.take(rows * round_up(stored_depth(p.w), chunk) * 4);
     row_factors = carver.take<float>(rows);
     // A block of tiles: its sums, a panel of w with its units, and rows in transit. Few rows: sums, factors and bias.
     const int64_t tiles = max_tile_block * (rows + chunk + 3) + 2 * max_lanes * chunk;
     worker_bytes = 4 * most(tiles, (2 * max_few_rows + 2) * max_few_block);
+    if (p.w.is_gptq())
+      worker_bytes =
+          most(worker_bytes, 4 * (gptq_fixed_floats + least(rows * (max_few_block + max_lanes), gptq_sum_floats)));
     workers = carver.take(worker_bytes * worker_count);
   }
 };
@@ -142,7 +153,7 @@ inline void drive_matmul(const Executor& executor, const MatmulProblem& p, uint8
     x = as_input(step.y);
   }
   const MatmulScratch scratch(p, worker_count(executor), carver);
-  const int64_t row_bytes = ceil_div(x.cols, chunk) * kernel.packed_bytes_per_chunk;
+  const int64_t row_bytes = ceil_div(stored_depth(p.w), chunk) * kernel.packed_bytes_per_chunk;
   const int64_t height = round_up(ceil_div(x.rows, ceil_div(x.rows, slab_rows)), kernel.group_rows);
   for (int64_t first = 0; first < x.rows; first += height) {
     const Slab slab{p, x, first, least(height, x.rows - first), scratch.packed, row_bytes, scratch.row_factors};

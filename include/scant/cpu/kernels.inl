@@ -22,8 +22,19 @@
 #include "scant/cpu/matmul/int16.inl"
 #include "scant/cpu/matmul/panel_fp8.inl"
 #include "scant/cpu/matmul/panel_fp4.inl"
+#include "scant/cpu/formats/gptq.inl"
+#include "scant/cpu/gptq/floats.inl"
+#include "scant/cpu/gptq/int16.inl"
+#include "scant/cpu/gptq/few_rows.inl"
+#include "scant/cpu/gptq/tiles.inl"
+#include "scant/cpu/gptq/repack.inl"
 #include "scant/cpu/matmul/select.inl"
 // clang-format on
+
+inline void dequantize(const Executor& executor, const DequantizeProblem& p) {
+  if (p.x.is_gptq()) return dequantize_gptq(executor, p);
+  cast(executor, {p.x, p.y});
+}
 
 // A template, so that it is compiled only for a context that asks for it.
 template <class = void>

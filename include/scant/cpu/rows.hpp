@@ -78,6 +78,16 @@ SCANT_DETAIL_INLINE void prefetch(const void* base, int64_t offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)));
 }
 
+// The same, but only as far as L2.
+SCANT_DETAIL_INLINE void prefetch_far(const void* base, int64_t offset) {
+  __asm__ volatile("");
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)),
+                     0, 2);
+}
+
+// K as a kernel goes through it: sorting by group may pad it.
+inline int64_t stored_depth(const Matrix& w) { return most(w.cols, w.gptq.sorted.length); }
+
 // log2 of the block length, and for a scale that covers a whole row, of more than any piece.
 constexpr int block_shift(Scaling scaling) {
   const int64_t length = block_length(scaling);
@@ -118,7 +128,7 @@ inline int64_t load_scales(const Matrix& m, const Piece& piece, float* out) {
 
 // The part of a row's scale that does not vary along K, which a matmul applies after the sum.
 inline float row_scale(const Matrix& m, int64_t row) {
-  if (m.is_dense()) return 1.0F;
+  if (m.is_dense() || m.is_gptq()) return 1.0F;
   return block_length(m.layout.scaling) == 0 ? read<float>(m.scale_at(row, 0)) : m.global();
 }
 

@@ -12,7 +12,7 @@ inline namespace SCANT_DETAIL_BUILD {
 
 inline bool has_runs(const Matrix& w) {
   const bool quads = !has_byte_scales(w.layout.scaling) || w.layout.swizzle != Swizzle::none || w.scale_col_step == 1;
-  return !w.is_dense() && w.has_contiguous_rows() && quads;
+  return !w.is_dense() && !w.is_gptq() && w.has_contiguous_rows() && quads;
 }
 
 // How much of a row, from column k on, to take next: all its whole steps, and then its ragged end.
@@ -83,7 +83,7 @@ class Runs {
 // The codes and scales of the chunk at column k of rows [row, row_end), as far as they exist.
 inline void prefetch_chunk(const Matrix& w, int64_t row, int64_t row_end, int64_t k) {
   row_end = least(row_end, w.rows);
-  if (k >= w.cols || row >= row_end || !w.has_contiguous_rows()) return;
+  if (k >= w.cols || row >= row_end || w.is_gptq() || !w.has_contiguous_rows()) return;
   const uint8_t* codes = w.at(row, k);
   const int64_t bytes = stored_bytes(w.layout.format, chunk);
   for (int64_t r = 0; r < row_end - row; ++r) {

@@ -23,12 +23,37 @@ class XRow {
   void read(int64_t k, float* out) const {
     const int64_t count = x_ != nullptr ? least(chunk, x_->cols - k) : 0;
     if (count != 0) widen(*x_, {row_, k, count}, Fold::blocks, out);
+    finish(count, out);
+  }
+
+  // The same for a dense x in another order: `count` values from the given columns, with 0 for a column of -1.
+  void gather(const int32_t* columns, int64_t count, float* out) const {
+    uint8_t staging[4 * chunk];
+    const int64_t size = size_of(x_->layout.format);
+    if (size == 4) {
+      pick<uint32_t>(columns, count, staging);
+    } else {
+      pick<uint16_t>(columns, count, staging);
+    }
+    widen({staging, 1, count, 0, size, x_->layout}, {0, 0, count}, Fold::none, out);
+    finish(count, out);
+  }
+
+ private:
+  template <class Bits>
+  void pick(const int32_t* columns, int64_t count, uint8_t* to) const {
+    const uint8_t* row = x_->at(row_, 0);
+    const int64_t step = x_->col_step;
+    for (int64_t i = 0; i < count; ++i, to += sizeof(Bits))
+      write(to, columns[i] < 0 ? Bits{0} : detail::read<Bits>(row + columns[i] * step));
+  }
+
+  void finish(int64_t count, float* out) const {
     for (int64_t i = pad_to(count, float_step); i < chunk; i += lanes) store(out + i, F{});
     if (bits_of(boost_) == bits_of(1.0F)) return;
     for (int64_t i = 0; i < count; i += lanes) store(out + i, load<F>(out + i) * boost_);
   }
 
- private:
   // The least change of exponent that brings amax within 2^-limit to 2^limit.
   static int64_t shift_into(int64_t limit, uint32_t amax) {
     const int64_t exponent = int64_t{amax >> 23U} - 127;

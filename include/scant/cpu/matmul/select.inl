@@ -74,9 +74,24 @@ inline bool suits_bf16(const MatmulProblem& p) {
   return block_length(x.scaling) != 128 || !p.full_precision;
 }
 
+template <bool Int16, bool Vnni>
+const MatmulKernel& gptq_kernel(const MatmulProblem& p) {
+  if constexpr (Int16) {
+    static constexpr MatmulKernel few = gptq_few_rows_kernel<Vnni>();
+    static constexpr MatmulKernel wide = gptq_tile_kernel<Vnni>(max_few_block);
+    static constexpr MatmulKernel tall = gptq_tile_kernel<Vnni>(gptq_tall_block);
+    if (has_block_groups(p.w) && !p.full_precision)
+      return p.x.rows <= gptq_few_rows ? few : (p.x.rows <= gptq_wide_rows ? wide : tall);
+  }
+  static constexpr MatmulKernel columns = gptq_f32_columns_kernel("gptq f32 columns");
+  static constexpr MatmulKernel tiles = tile_kernel<GptqF32Panel, F32Math>("gptq f32 tiles");
+  return p.x.rows <= few_rows ? columns : tiles;
+}
+
 template <bool Int16, bool Vnni, bool Bf16>
 struct Matmul {
   static const MatmulKernel& choose(const MatmulProblem& p) {
+    if (p.w.is_gptq()) return gptq_kernel<Int16, Vnni>(p);
     if constexpr (Int16) {
       if (const MatmulKernel* kernel = int16_kernel<Vnni>(p)) return *kernel;
     }
@@ -94,5 +109,6 @@ struct Matmul {
     drive_matmul(executor, p, scratch, choose(p), quantize);
   }
 
-  static constexpr MatmulKernels kernels = HostMatmul<name, matmul_scratch_bytes, run>::kernels;
+  using Host = HostMatmul<name, matmul_scratch_bytes, run>;
+  static constexpr MatmulKernels kernels{Host::choose, Host::describe, Host::run, sorted_bytes, sort_by_group};
 };

@@ -140,4 +140,3 @@ inline void convert_block(const CastProblem& p, const Block& block) {
 }
 
 inline void cast(const Executor& executor, const CastProblem& p) { for_each_block(executor, p.x, convert_block, p); }
-inline void dequantize(const Executor& executor, const DequantizeProblem& p) { cast(executor, {p.x, p.y}); }

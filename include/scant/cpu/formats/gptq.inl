@@ -1,0 +1,122 @@
+// GPTQ decoders. qweight lies with N innermost, so vectors run across the rows of w, and nothing is summed across
+// lanes.
+
+// The zero points of one group, from a column that is a multiple of 32. Fills whole blocks of `out`.
+SCANT_DETAIL_NOINLINE inline void load_zeros(const Matrix& w, int64_t group, int64_t col, int64_t cols, uint32_t* out) {
+  const GptqLayout layout = w.gptq.layout;
+  const int64_t step = w.gptq.zeros_word_step;
+  const uint8_t* first = w.gptq.zeros + group * w.gptq.zeros_group_step + col / block_codes * layout.bits * step;
+  const int64_t blocks = ceil_div(cols, block_codes);
+  const int64_t words = least(blocks * layout.bits, (w.gptq.stored_rows - col) * layout.bits / 32);
+  const uint32_t offset = zeros_word_offset(layout);
+  for (int64_t i = 0; i < blocks * block_codes; i += lanes) store(out + i, I{});
+  for (int64_t j = 0; j < layout.bits; ++j) {
+    const WordShares& shares = block_tables.of[kind_of(layout)].shares[j];
+    for (int64_t v = 0; v < block_codes; v += lanes) {
+      if ((shares.codes >> v & ((1U << lanes) - 1)) == 0) continue;
+      const I down = load<I>(shares.down + v);
+      const I mask = load<I>(shares.mask + v);
+      const I up = load<I>(shares.up + v);
+      uint32_t* to = out + v;
+      for (int64_t word = j; word < words; word += layout.bits, to += block_codes) {
+        store(to, load<I>(to) | (dwords(read<uint32_t>(first + word * step) + offset) >> down & mask) << up);
+      }
+    }
+  }
+  if (zeros_field_offset(layout) == 0) return;
+  for (int64_t i = 0; i < blocks * block_codes; i += lanes) store(out + i, (load<I>(out + i) + 1U) & 7U);
+}
+
+// The scales of one group, padded with zeros to float_step.
+inline void load_group_scales(const Matrix& w, int64_t group, int64_t col, int64_t cols, float* out) {
+  const Matrix scales{w.scale + group * w.scale_col_step, 1, w.rows, 0, w.scale_row_step,
+                      {w.gptq.scale_dtype, Scaling::none}};
+  for (int64_t i = 0; i < cols; i += chunk) widen(scales, {0, col + i, least(chunk, cols - i)}, Fold::none, out + i);
+}
+
+// The codes of input k in at most a chunk of columns, in whole vectors.
+inline void load_codes(const Matrix& w, int64_t k, int64_t col, int64_t cols, uint32_t* out) {
+  const int64_t at = w.gptq.position_of(k);
+  const uint8_t* block = block_words(w, at / block_codes, col);
+  uint8_t staging[4 * chunk];
+  for (const CodePart& part : block_tables.of[kind_of(w.gptq.layout)].parts[at % block_codes]) {
+    const uint8_t* from = block + part.word * w.col_step;
+    if (w.row_step != 4 || cols % lanes != 0) {
+      store(staging + 4 * (cols & -lanes & (chunk - 1)), I{});
+      copy_elements(staging, 4, from, w.row_step, DType::i32, cols);
+      from = staging;
+    }
+    for (int64_t i = 0; i < cols; i += lanes) {
+      const I bits = (load<I>(from + 4 * i) >> part.shift & part.mask()) << part.to;
+      store(out + i, part.to == 0 ? bits : bits | load<I>(out + i));
+    }
+  }
+}
+
+// At most a chunk of columns as floats, one input at a time and in any order of groups.
+class GptqFloats {
+ public:
+  GptqFloats(const Matrix& w, int64_t col, int64_t cols) : w_(w), col_(col), cols_(cols) {}
+
+  // Fills whole vectors.
+  void decode(int64_t k, float* out) {
+    const int64_t skipped = col_ % block_codes;
+    if (const int64_t group = w_.gptq.group_of(k); group != group_) {
+      group_ = group;
+      load_zeros(w_, group, col_ - skipped, pad_to(cols_, lanes) + skipped, zeros_);
+      load_group_scales(w_, group, col_, cols_, scales_);
+    }
+    load_codes(w_, k, col_, cols_, codes_);
+    for (int64_t i = 0; i < cols_; i += lanes) {
+      store(out + i, to_float(load<I>(codes_ + i) - load<I>(zeros_ + skipped + i)) * load<F>(scales_ + i));
+    }
+  }
+
+ private:
+  alignas(cache_line) uint32_t zeros_[chunk + block_codes];
+  alignas(cache_line) uint32_t codes_[chunk];
+  alignas(cache_line) float scales_[chunk];
+  const Matrix& w_;
+  int64_t col_;
+  int64_t cols_;
+  int64_t group_ = -1;
+};
+
+// One block of a vector of columns, as 16 pairs of 16-bit codes in the order of pair_gap().
+template <int Kind>
+class GptqPairs {
+ public:
+  static constexpr int bits = bits_of_kind(Kind);
+
+  SCANT_DETAIL_INLINE GptqPairs(const uint8_t* from, int64_t step) {
+    I words[bits];
+    SCANT_DETAIL_UNROLL
+    for (int j = 0; j < bits; ++j) words[j] = load<I>(from + j * step);
+    SCANT_DETAIL_UNROLL
+    for (int j = 0; j < bits; ++j) {
+      const int low = map.low_half[j];
+      const int high = map.high_half[j];
+      halves_[j] = high == low + 1 && low % 2 == 0 ? words[j]
+                                                   : select(dwords(0xFFFFU), words[low / 2] >> 16 * (low % 2),
+                                                            words[high / 2] << 16 * (1 - high % 2));
+    }
+  }
+
+  SCANT_DETAIL_INLINE W pair(int i) const {
+    I codes{};
+    SCANT_DETAIL_UNROLL
+    for (int j = 0; j < map.pairs[i].count; ++j) {
+      const CodePart part = map.pairs[i].at[j];
+      const W half = as<W>(halves_[part.word]);
+      const W moved = part.shift >= part.to ? half >> (part.shift - part.to) : half << (part.to - part.shift);
+      codes |= part.to == 0 && part.shift + part.width == 16 ? as<I>(moved)
+                                                             : as<I>(moved) & (part.mask() << part.to) * 0x10001U;
+    }
+    return as<W>(codes);
+  }
+
+ private:
+  static constexpr PairMap map{Kind};
+
+  I halves_[bits];
+};

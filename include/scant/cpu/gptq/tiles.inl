@@ -1,0 +1,139 @@
+// GPTQ with many rows of x is bound by arithmetic: a span of a strip of columns is decoded once into L1, as code minus
+// zero point, and then serves all of them.
+
+// 6 rows of sums take 24 of 32 registers, or 12 of 16.
+inline constexpr int gptq_tile_rows = 6;
+
+// A panel lies as [pair][column of the strip].
+template <int Kind>
+SCANT_DETAIL_NOINLINE void decode_strip(WordRows words, int64_t blocks, const uint32_t* zeros, uint8_t* panel) {
+  using Pairs = GptqPairs<Kind>;
+  for (int64_t t = 0; t < blocks;
+       ++t, words.first += Pairs::bits * words.step, panel += block_codes / 2 * 4 * gptq_strip) {
+    for (int64_t col = 0; col < gptq_strip; col += lanes) {
+      const W zero = as<W>(join_words(load<I>(zeros + col), load<I>(zeros + col)));
+      const Pairs codes(words.first + 4 * col, words.step);
+      SCANT_DETAIL_UNROLL
+      for (int i = 0; i < block_codes / 2; ++i) store(panel + 4 * (i * gptq_strip + col), codes.pair(i) - zero);
+    }
+  }
+}
+
+template <int... Kinds>
+auto strip_decoder_for(int kind, std::integer_sequence<int, Kinds...> /*all*/) {
+  static constexpr void (*table[])(WordRows, int64_t, const uint32_t*, uint8_t*) = {decode_strip<Kinds>...};
+  return table[kind];
+}
+
+// Lines to prefetch, a few at a time: asked for at once, they would stall the core.
+struct Lookahead {
+  const uint8_t* base;
+  int64_t offset;
+  int64_t step;  // between rows of qweight
+  int64_t rows_left;
+
+  SCANT_DETAIL_INLINE void next_row() {
+    if (rows_left == 0) return;
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < 4 * gptq_strip; i += cache_line) prefetch_far(base, offset + i);
+    offset += step;
+    --rows_left;
+  }
+};
+
+struct Strip {
+  const uint8_t* panel;
+  const Segments& segments;
+  const float* scales;  // of the first segment
+  int64_t scales_step;
+  int64_t sums_step;
+  Lookahead lookahead;
+};
+
+template <bool Vnni, int Rows>
+SCANT_DETAIL_NOINLINE void gptq_tile(Strip& strip, const XSpan* x, float* sums) {
+  const int64_t sums_step = strip.sums_step;
+  SCANT_DETAIL_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < 4 * gptq_strip; i += cache_line) prefetch(sums + r * sums_step, i);
+  }
+  Lookahead lookahead = strip.lookahead;
+  const uint8_t* panel = strip.panel;
+  int64_t d = 0;
+  for (int64_t segment = 0; segment < strip.segments.count; ++segment) {
+    I totals[Rows][tile_vectors] = {};
+    const int64_t end = strip.segments.start[segment + 1] * (block_codes / 2);
+    do {
+      lookahead.next_row();
+      prefetch(x + Rows, d * 32);
+      prefetch(x + Rows, d * 32 + cache_line);
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < 4; ++i, panel += 4 * gptq_strip) {
+        I codes[tile_vectors];
+        SCANT_DETAIL_UNROLL
+        for (int64_t v = 0; v < tile_vectors; ++v) codes[v] = load<I>(panel + v * vector_bytes);
+        SCANT_DETAIL_UNROLL
+        for (int r = 0; r < Rows; ++r) Int16Math<Vnni>::add(totals[r], codes, dwords(x[r].pairs[d + i]));
+      }
+      d += 4;
+    } while (d != end);
+    const float* scales = strip.scales + segment * strip.scales_step;
+    SCANT_DETAIL_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      SCANT_DETAIL_UNROLL
+      for (int64_t v = 0; v < tile_vectors; ++v) {
+        float* to = sums + r * sums_step + v * lanes;
+        store(to, multiply_add(to_float(totals[r][v]) * x[r].unit, load<F>(scales + v * lanes), load<F>(to)));
+      }
+    }
+  }
+  strip.lookahead = lookahead;
+}
+
+// The last two tiles share their rows, so that none has fewer than 3 unless the block does.
+template <bool Vnni>
+SCANT_DETAIL_INLINE void gptq_tiles(Strip& strip, const XSpan* x, int64_t rows, float* sums) {
+  static constexpr void (*tiles[])(Strip&, const XSpan*, float*) = {
+      gptq_tile<Vnni, 1>, gptq_tile<Vnni, 2>, gptq_tile<Vnni, 3>,
+      gptq_tile<Vnni, 4>, gptq_tile<Vnni, 5>, gptq_tile<Vnni, gptq_tile_rows>};
+  for (int64_t row = 0, height = 0; row < rows; row += height) {
+    const int64_t left = rows - row;
+    height = left <= gptq_tile_rows ? left : least(gptq_tile_rows, ceil_div(left, 2));
+    tiles[height - 1](strip, x + row, sums + row * strip.sums_step);
+  }
+}
+
+template <bool Vnni>
+void multiply_gptq_tiles(const Slab& slab, const Block& block, uint8_t* scratch) {
+  const Matrix& w = slab.p.w;
+  const auto decode = strip_decoder_for(kind_of(w.gptq.layout), std::make_integer_sequence<int, gptq_kinds>());
+  const int64_t span_words = span_blocks * w.gptq.layout.bits;
+  GptqBlock work(slab, block, scratch);
+  const int64_t in_place = work.columns_in_place(gptq_strip);
+  for (int64_t index = 0; index * span < stored_depth(w); ++index) {
+    const Segments segments = work.load_groups(index);
+    for (int64_t col = 0; col < block.cols(); col += gptq_strip) {
+      for (int64_t i = 0; i < segments.count; ++i) {
+        const int64_t first = index * span_blocks + segments.start[i];
+        const int64_t blocks = segments.start[i + 1] - segments.start[i];
+        const WordRows words = col < in_place ? WordRows{block_words(w, first, block.col + col), w.col_step}
+                                              : work.staged(first, blocks, col, gptq_strip);
+        decode(words, blocks, work.zeros(i) + col,
+               work.panel() + segments.start[i] * (block_codes / 2) * 4 * gptq_strip);
+      }
+      const Lookahead next_span{w.data, (index + 1) * span_words * w.col_step + 4 * (block.col + col), w.col_step,
+                                span_words};
+      Strip strip{work.panel(),     segments, work.scales(0) + col, work.scales(1) - work.scales(0),
+                  work.sums_step(), next_span};
+      gptq_tiles<Vnni>(strip, x_spans(slab, index, block.row), block.rows(), work.sums() + col);
+      while (strip.lookahead.rows_left != 0) strip.lookahead.next_row();
+    }
+  }
+  work.write();
+}
+
+template <bool Vnni>
+constexpr MatmulKernel gptq_tile_kernel(int64_t block_cols) {
+  return gptq_int16_kernel(Vnni ? "gptq int16 tiles, vnni" : "gptq int16 tiles", block_cols, multiply_gptq_tiles<Vnni>);
+}
