@@ -3,6 +3,7 @@
 
 #include "scant/matmul.hpp"
 #include "support/assertions.hpp"
+#include "support/inputs.hpp"
 #include "support/matmul_oracle.hpp"
 #include "support/quant_oracle.hpp"
 #include "support/random.hpp"
@@ -12,41 +13,6 @@ namespace scant::test {
 namespace {
 
 SCANT_TARGET_SUITE(Pairings, targets_and_reference());
-
-std::vector<Pairing> weight_only_pairings(Mode mode) {
-  std::vector<Pairing> pairings;
-  for (const Layout w : all_layouts()) {
-    for (const DType x : wide_dtypes) pairings.push_back({dense(x), w, mode});
-  }
-  return pairings;
-}
-
-std::vector<Pairing> quantized_pairings() {
-  std::vector<Pairing> pairings;
-  for (const Layout w : all_layouts()) {
-    for (const Layout x : all_layouts()) {
-      if (block_width(x.scaling) == block_width(w.scaling)) pairings.push_back({x, w});
-    }
-  }
-  return pairings;
-}
-
-std::vector<Pairing> dense_pairings(Mode mode) {
-  std::vector<Pairing> pairings;
-  for (const DType w : wide_dtypes) {
-    for (const DType x : wide_dtypes) pairings.push_back({dense(x), dense(w), mode});
-  }
-  return pairings;
-}
-
-std::vector<Pairing> every_pairing() {
-  std::vector<Pairing> all = quantized_pairings();
-  for (const std::vector<Pairing>& more :
-       {weight_only_pairings(Mode::plain), weight_only_pairings(Mode::quantize_x), dense_pairings(Mode::plain)}) {
-    all.insert(all.end(), more.begin(), more.end());
-  }
-  return all;
-}
 
 void expect_right(const Target& target, const std::vector<Pairing>& pairings) {
   for (const Pairing& pairing : pairings) {

@@ -4,8 +4,8 @@
 
 #include "support/assertions.hpp"
 #include "support/formats.hpp"
+#include "support/inputs.hpp"
 #include "support/quant_oracle.hpp"
-#include "support/random.hpp"
 #include "support/targets.hpp"
 
 namespace scant::test {
@@ -14,48 +14,6 @@ namespace {
 SCANT_TARGET_SUITE(Cast, targets_and_reference());
 
 constexpr DType destinations[] = {DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e5m2, DType::e2m1};
-
-// One row, made even so that it can go to e2m1.
-Matrix row_of(DType format, const std::vector<uint32_t>& codes, Nibbles nibbles = Nibbles::low_first) {
-  Matrix x(dense(format).with(nibbles), 1, static_cast<int64_t>(codes.size() + codes.size() % 2));
-  for (int64_t k = 0; k < x.cols; ++k) x.set_code(0, k, codes[static_cast<std::size_t>(k) % codes.size()]);
-  return x;
-}
-
-// For e2m1, every pair of codes.
-std::vector<uint32_t> every_code(DType format) {
-  std::vector<uint32_t> codes;
-  for (uint32_t bits = 0; bits < 1U << (8 * size_of(format)); ++bits) {
-    if (format == DType::e2m1) codes.push_back(bits / 16);
-    codes.push_back(format == DType::e2m1 ? bits % 16 : bits);
-  }
-  return codes;
-}
-
-Matrix random_codes(DType format, int64_t rows, int64_t cols) {
-  Matrix x(dense(format), rows, cols);
-  Random random(5);
-  for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t k = 0; k < cols; ++k) x.set_code(r, k, random.bits() >> (32 - bits_in(format)));
-  }
-  return x;
-}
-
-// As f32 bits, in both signs: each value of the format, the midpoint to the next one, and their neighbours.
-std::vector<uint32_t> ties_and_neighbours(DType format) {
-  std::vector<uint32_t> bits;
-  for (uint32_t code = 0; code <= largest_code(format); ++code) {
-    const double value = value_of(format, code);
-    const double step =
-        code < largest_code(format) ? value_of(format, code + 1) - value : value - value_of(format, code - 1);
-    const uint32_t exact = code_of(DType::f32, value);
-    const uint32_t tie = code_of(DType::f32, value + step / 2);
-    for (const uint32_t magnitude : {exact, exact + 1, tie - 1, tie, tie + 1}) {
-      bits.insert(bits.end(), {magnitude, magnitude | sign_bit(DType::f32)});
-    }
-  }
-  return bits;
-}
 
 TEST_P(Cast, TakesEveryNarrowCodeToEveryFormat) {
   for (const DType from : {DType::f16, DType::bf16, DType::e4m3, DType::e5m2, DType::e8m0, DType::e2m1}) {

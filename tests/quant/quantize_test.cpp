@@ -6,6 +6,7 @@
 
 #include "support/assertions.hpp"
 #include "support/formats.hpp"
+#include "support/inputs.hpp"
 #include "support/quant_oracle.hpp"
 #include "support/random.hpp"
 #include "support/targets.hpp"
@@ -19,29 +20,6 @@ constexpr Layout f32 = dense(DType::f32);
 constexpr Layout mx_layouts[] = {mxfp8, mxfp8.with(DType::e5m2), mxfp4};
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-
-int64_t width_for(Layout layout, int64_t at_least) {
-  return (at_least + width_step(layout) - 1) / width_step(layout) * width_step(layout);
-}
-
-// Rows whose first element is `amax` and whose others, once scaled as that amax demands, are the format's ties and
-// their neighbours. A product with the reciprocal of the scale rounds some of these the wrong way.
-Matrix near_ties(DType format, int64_t width, const std::vector<double>& amaxes) {
-  const int64_t cases = 5 * int64_t{largest_code(format)};
-  const int64_t rows_each = cases / (width - 1) + 1;
-  Matrix x(f32, rows_each * static_cast<int64_t>(amaxes.size()), width);
-  for (int64_t r = 0; r < x.rows; ++r) {
-    const double amax = amaxes[static_cast<std::size_t>(r / rows_each)];
-    const double scale = value_of(DType::f32, code_of(DType::f32, amax / largest(format)));
-    x.set_value(r, 0, amax);
-    for (int64_t k = 1; k < width; ++k) {
-      const auto which = static_cast<uint32_t>((r * (width - 1) + k) % cases);
-      const double tie = (value_of(format, which / 5) + value_of(format, which / 5 + 1)) / 2;
-      x.set_code(r, k, code_of(DType::f32, (k % 2 == 0 ? tie : -tie) * scale) + which % 5 - 2);
-    }
-  }
-  return x;
-}
 
 TEST_P(Quantize, MatchesTheDefinitionForEveryLayoutAndInput) {
   for (const DType dtype : wide_dtypes) {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "support/assertions.hpp"
+#include "support/inputs.hpp"
 #include "support/matrix.hpp"
-#include "support/random.hpp"
 #include "support/targets.hpp"
 
 namespace scant::test {
@@ -15,27 +15,6 @@ SCANT_TARGET_SUITE(Swizzling, targets_and_reference());
 
 constexpr int64_t heights[] = {1, 31, 33, 127, 128, 129, 300};
 constexpr int64_t widths[] = {1, 3, 4, 5, 16, 67};
-
-Grid random_bytes(int64_t rows, int64_t cols) {
-  Grid x(DType::u8, rows, cols);
-  Random random(1);
-  for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t c = 0; c < cols; ++c) x.set(r, c, static_cast<uint32_t>(random.between(1, 254)));
-  }
-  return x;
-}
-
-Grid swizzled_by_definition(const Grid& x, uint32_t padding) {
-  Grid y(x.dtype(), (x.rows() + 127) / 128 * 128, (x.cols() + 3) / 4 * 4);
-  y.fill(padding);
-  for (int64_t r = 0; r < x.rows(); ++r) {
-    for (int64_t c = 0; c < x.cols(); ++c) {
-      const int64_t index = swizzled_index(r, c, x.cols());
-      y.set(index / y.cols(), index % y.cols(), x.get(r, c));
-    }
-  }
-  return y;
-}
 
 testing::AssertionResult swizzles(const Target& target, const Grid& x) {
   const Grid want = swizzled_by_definition(x, 0);
