@@ -1,0 +1,46 @@
+// The GPTQ family's kernels: packing, and making and converting layers.
+
+namespace packer {
+
+// clang-format off
+#include "scant/cpu/packing/bytes.inl"
+#include "scant/cpu/packing/across.inl"
+#include "scant/cpu/packing/along.inl"
+#include "scant/cpu/packing/fits.inl"
+#include "scant/cpu/packing/quantize.inl"
+#include "scant/cpu/packing/convert.inl"
+// clang-format on
+
+// Codes that one task takes. It prefetches past their end, which is wasted if another thread goes on from there.
+inline constexpr int64_t codes_per_item = 8 * values_per_item;
+
+// Vectors run the way the codes lie in memory, unless there are too few sequences to fill them.
+template <class Problem>
+void pack_or_unpack(const Executor& executor, const Problem& p, void (*along)(const Problem&, const Block&),
+                    void (*across)(const Problem&, const Block&)) {
+  const int64_t sequences = p.codes.rows;
+  const int64_t length = p.codes.cols;
+  if (sequences < 8 || most(p.codes.col_step, -p.codes.col_step) <= most(p.codes.row_step, -p.codes.row_step)) {
+    return for_each_block(executor, sequences, length, most(codes_per_item / length, 1), codes_per_item, along, p);
+  }
+  Problem turned = p;
+  turned.codes = transposed(p.codes);
+  turned.words = transposed(p.words);
+  const int64_t width = least(sequences, codes_per_item / 8);
+  for_each_block(executor, length, sequences, round_up(codes_per_item / width, block_codes), width, across, turned);
+}
+
+inline void pack(const Executor& executor, const PackProblem& p) {
+  pack_or_unpack(executor, p, pack_along, each_tile<PackProblem, pack_tile>);
+}
+
+inline void unpack(const Executor& executor, const UnpackProblem& p) {
+  pack_or_unpack(executor, p, unpack_along, each_tile<UnpackProblem, unpack_tile>);
+}
+
+}  // namespace packer
+
+// A template, so that it is compiled only for a context that asks for it.
+template <class = void>
+inline constexpr GptqKernels packing_kernels{packer::codes_fit, packer::values_fit, packer::pack,    packer::unpack,
+                                             packer::quantize,  packer::convert,    convert_awq_rows};
