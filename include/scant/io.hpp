@@ -4,3 +4,4 @@
 #include "scant/io/checkpoint.hpp"
 #include "scant/io/safetensors.hpp"
 #include "scant/io/write.hpp"
+#include "scant/io/write_gptq.hpp"

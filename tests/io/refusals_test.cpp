@@ -36,8 +36,7 @@ TEST_F(LayerRefusal, ModelOptsSingleFileExportLeavesConventionsOpen) {
 }
 
 TEST_F(LayerRefusal, IntegerWeights) {
-  for (const Stored& weight : {varied("l.weight", "I8", {4, 4}), varied("l.qweight", "I32", {4, 4}),
-                               varied("l.qweight", "U8", {4, 4}), varied("l.weight_packed", "I32", {4, 4})}) {
+  for (const Stored& weight : {varied("l.weight", "I8", {4, 4}), varied("l.weight_packed", "I32", {4, 4})}) {
     EXPECT_TRUE(
         fails(load({weight, scalar("l.weight_scale", 1)}), StatusCode::unsupported, {"\"l\"", "integer scheme"}));
   }

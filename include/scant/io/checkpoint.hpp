@@ -17,14 +17,11 @@ namespace scant::io {
 // Copies share the mappings, and views stay valid while any copy or layer lives. Threads may share it.
 class Checkpoint {
  public:
-  // Takes a safetensors file, an index (*.json) or a model's folder, with config.json and hf_quant_config.json if they
-  // lie beside it. Every shard is mapped and checked, and no tensor is read.
+  // Takes a safetensors file, an index (*.json) or a model's folder, with the configs that lie beside it. Every shard
+  // is mapped and checked, and no tensor is read. The template argument is private.
+  template <class Patterns = detail::DefaultPatterns>
   static Result<Checkpoint> open(const std::string& path) {
-    Result<detail::Shards> shards = detail::Shards::open(path);
-    if (!shards.ok()) return shards.status();
-    detail::Markers markers;
-    SCANT_DETAIL_TRY(markers.read_from(*shards));
-    return Checkpoint(std::make_shared<const State>(State{std::move(*shards), std::move(markers)}));
+    return open_with(path, Patterns::compile);
   }
 
   // Moving copies too, so that no checkpoint is ever empty.
@@ -39,7 +36,8 @@ class Checkpoint {
   // The sorted prefixes of all weight matrices and expert stacks, embeddings among them.
   std::vector<std::string> layers() const { return detail::list_layers(state_->shards); }
 
-  // The dense, FP8 or FP4 layer whose tensors are PREFIX.weight and so on. Any other scheme is refused.
+  // The dense, FP8, FP4, GPTQ or AWQ layer whose tensors are PREFIX.weight and so on. Any other scheme is refused.
+  // Each call converts an AWQ layer to gptq_v2, into memory that the result owns.
   Result<Layer> layer(std::string_view prefix, const LayerOptions& options = {}) const {
     Result<detail::LayerState> found =
         detail::LayerReader(state_->shards, state_->markers, std::string(prefix), options).read_layer();
@@ -53,6 +51,14 @@ class Checkpoint {
     detail::Shards shards;
     detail::Markers markers;
   };
+
+  static Result<Checkpoint> open_with(const std::string& path, detail::PatternCompiler compile) {
+    Result<detail::Shards> shards = detail::Shards::open(path);
+    if (!shards.ok()) return shards.status();
+    detail::Markers markers;
+    SCANT_DETAIL_TRY(markers.read_from(*shards, compile));
+    return Checkpoint(std::make_shared<const State>(State{std::move(*shards), std::move(markers)}));
+  }
 
   explicit Checkpoint(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 

@@ -50,8 +50,8 @@ inline std::string without_python_floats(std::string_view text) {
   return json;
 }
 
-// By default a repeated key counts once, with its last value, as it does for the Python tools that own these files.
-inline Status read_json_file(const std::string& path, Json& object, RepeatedKeys repeated = RepeatedKeys::last_wins) {
+// In UTF-8, and not yet parsed.
+inline Result<std::string> read_json_text(const std::string& path) {
   const Result<MappedFile> file = MappedFile::open(path);
   if (!file.ok()) return file.status();
   const std::string_view bytes = file->bytes();
@@ -59,23 +59,35 @@ inline Status read_json_file(const std::string& path, Json& object, RepeatedKeys
   if (const char* content = foreign_content(bytes)) return bad_file(path, content);
   SCANT_DETAIL_TRY(check_json_size(path, "the file", bytes.size()));
   const bool utf16 = starts_with(bytes, "\xFF\xFE") || starts_with(bytes, "\xFE\xFF");
-  const std::string text = utf16 ? without_python_floats(escaped_utf16(bytes)) : without_python_floats(bytes);
-  return parse_json_object(path, "the file", text, repeated, object);
+  return utf16 ? escaped_utf16(bytes) : std::string(bytes);
+}
+
+// By default a repeated key counts once, with its last value, as it does for the Python tools that own these files.
+inline Status read_json_file(const std::string& path, Json& object, RepeatedKeys repeated = RepeatedKeys::last_wins,
+                             KeyOrder* order = nullptr) {
+  const Result<std::string> text = read_json_text(path);
+  if (!text.ok()) return text.status();
+  return parse_json_object(path, "the file", without_python_floats(*text), repeated, object, order);
 }
 
 // Leaves `object` as it is where there is no such file.
-inline Status read_json_file_if_present(const std::string& path, Json& object) {
-  return path_exists(path) ? read_json_file(path, object) : Status();
+inline Status read_json_file_if_present(const std::string& path, Json& object, KeyOrder* order = nullptr) {
+  return path_exists(path) ? read_json_file(path, object, RepeatedKeys::last_wins, order) : Status();
 }
 
-// A size in a config. Python's loaders also take 8.0 and "8" for 8.
-inline std::optional<int64_t> config_size(const Json& value) {
+// A whole number in a config. Python's loaders also take 8.0 and "8" for 8.
+inline std::optional<int64_t> config_integer(const Json& value) {
   std::string digits = value.is_string() ? std::string(json_text(value)) : json_dump(value);
   if (ends_with(digits, ".0")) digits.resize(digits.size() - 2);
   int64_t size = 0;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), size);
-  if (error != std::errc() || end != digits.data() + digits.size() || size < 0) return std::nullopt;
+  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
   return size;
+}
+
+inline std::optional<int64_t> config_size(const Json& value) {
+  const std::optional<int64_t> size = config_integer(value);
+  return size && *size >= 0 ? size : std::nullopt;
 }
 
 }  // namespace scant::detail

@@ -1,8 +1,10 @@
 // JSON within stated limits, through those calls of nlohmann/json that neither throw nor abort.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -22,11 +24,14 @@ inline constexpr std::size_t max_json_values = 8'000'000;  // bounds the tree's 
 
 enum class RepeatedKeys { refuse, last_wins };
 
+// An object sorts its keys. This gives each member's place in the text, by its address in the tree that was parsed.
+using KeyOrder = std::map<const Json*, std::size_t>;
+
 // Builds the tree from the parser's events. nlohmann's own builder has no limits, hides repeated keys, and without
 // exceptions does not say why it failed.
 class JsonBuilder {
  public:
-  JsonBuilder(Json& root, RepeatedKeys repeated) : slot_(&root), repeated_(repeated) {}
+  JsonBuilder(Json& root, RepeatedKeys repeated, KeyOrder* order) : slot_(&root), repeated_(repeated), order_(order) {}
 
   const std::string& problem() const { return problem_; }
 
@@ -45,6 +50,7 @@ class JsonBuilder {
   bool key(std::string& name) {
     const auto [member, fresh] = open_.back()->get_ptr<Json::object_t*>()->emplace(name, nullptr);
     slot_ = &member->second;
+    if (fresh && order_ != nullptr) (*order_)[slot_] = values_;
     if (open_.size() == 1) top_key_ = name;
     if (fresh || repeated_ == RepeatedKeys::last_wins) return true;
     return stop("has a duplicate key " + in_quotes(name) + (open_.size() > 1 ? " in " + in_quotes(top_key_) : ""));
@@ -86,6 +92,7 @@ class JsonBuilder {
 
   Json* slot_;
   RepeatedKeys repeated_;
+  KeyOrder* order_;
   std::vector<Json*> open_;
   std::size_t values_ = 0;
   std::string top_key_;
@@ -99,14 +106,14 @@ inline Status check_json_size(std::string_view path, std::string_view what, uint
 
 // `what` is the part of the file that holds the text, such as "the header". Padding of spaces or NULs is dropped.
 inline Status parse_json_object(std::string_view path, std::string_view what, std::string_view text,
-                                RepeatedKeys repeated, Json& object) {
+                                RepeatedKeys repeated, Json& object, KeyOrder* order = nullptr) {
   SCANT_DETAIL_TRY(check_json_size(path, what, text.size()));
   text = text.substr(0, text.find_last_not_of(std::string_view("\0 \t\r\n", 5)) + 1);
   // The parser would take a NUL for the end, and pass over what follows.
   if (const std::size_t nul = text.find('\0'); nul != std::string_view::npos) {
     return bad_file(path, what, " is not valid JSON: byte ", nul, " is a NUL");
   }
-  JsonBuilder builder(object, repeated);
+  JsonBuilder builder(object, repeated, order);
   if (!Json::sax_parse(text.data(), text.data() + text.size(), &builder)) {
     return bad_file(path, what, " ", builder.problem());
   }
@@ -133,6 +140,16 @@ inline const Json::object_t& json_members(const Json& value) {
   static const Json::object_t none;
   const auto* members = value.get_ptr<const Json::object_t*>();
   return members != nullptr ? *members : none;
+}
+
+// `value` must be part of the very tree that `order` was recorded for, and no copy.
+inline std::vector<const Json::object_t::value_type*> members_in_order(const Json& value, const KeyOrder& order) {
+  std::vector<const Json::object_t::value_type*> members;
+  for (const auto& member : json_members(value)) members.push_back(&member);
+  std::sort(members.begin(), members.end(), [&](const auto* a, const auto* b) {
+    return order.find(&a->second)->second < order.find(&b->second)->second;
+  });
+  return members;
 }
 
 inline const Json::array_t& json_items(const Json& value) {

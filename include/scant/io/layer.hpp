@@ -17,7 +17,7 @@ struct LayerState {
   Operand weight;
   View bias;
   View input_scale;
-  std::vector<Tensor> converted;      // scales that the file does not hold as f32 factors
+  std::vector<Tensor> converted;      // what the file does not hold in a form that can run
   std::shared_ptr<const void> files;  // keeps the mappings alive
 };
 
@@ -39,7 +39,7 @@ struct LayerOptions {
   bool transposed = false;
 };
 
-// Codes stay in the mapped file. The operand and the views are valid while any copy of the layer lives.
+// Codes stay in the mapped file, but for AWQ's. The operand and the views are valid while any copy of the layer lives.
 class Layer {
  public:
   // Moving copies too, so that no layer is ever empty.

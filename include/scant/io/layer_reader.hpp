@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "scant/io/fit.hpp"
+#include "scant/io/gptq_reader.hpp"
 #include "scant/io/layer.hpp"
 #include "scant/io/markers.hpp"
 #include "scant/io/members.hpp"
@@ -99,11 +100,12 @@ class LayerReader {
       return members_.problem(StatusCode::not_found, "there is no tensor ", in_quotes(members_.full_name("weight")),
                               "; layers() lists the prefixes, which leave out \".weight\"");
     }
+    if (weight.name == "qweight") return read_gptq(weight);
     const DType dtype = weight.view.dtype();
     const bool dense = is_wide(dtype) && weight.name == "weight";
-    if (!dense && (weight.name == "qweight" || (dtype != DType::u8 && !is_fp8(dtype)))) {
+    if (!dense && dtype != DType::u8 && !is_fp8(dtype)) {
       return members_.problem(StatusCode::unsupported, weight, " is not f32, f16, bf16, FP8 or FP4; scant reads no ",
-                              "other weights, and no integer scheme such as int8, GPTQ or AWQ");
+                              "integer scheme but GPTQ and AWQ, whose codes are named qweight");
     }
     if (weight.view.rank() != 2) {
       return members_.problem(StatusCode::unsupported, weight, " is no matrix [N, K]; tensor() gives it as stored");
@@ -113,6 +115,18 @@ class LayerReader {
     layer_.weight = options_.transposed ? weight.view.transposed() : weight.view;
     SCANT_DETAIL_TRY(read_input_scale());
     return members_.check_rest(false);
+  }
+
+  Status read_gptq(const Member& qweight) {
+    SCANT_DETAIL_TRY(members_.take({"bias"}, bias_));
+    const Result<Operand> weight =
+        GptqReader(markers_.gptq_config(), members_, qweight, layer_.converted).read_weight();
+    if (!weight.ok()) return weight.status();
+    layer_.weight = *weight;
+    row_padding_ = block_codes;
+    if (!options_.rows) options_.rows = markers_.logical_size(members_.prefix(), 0);
+    if (!options_.cols) options_.cols = markers_.logical_size(members_.prefix(), 1);
+    return {};
   }
 
   Status read_quantized(const Member& codes) {
@@ -231,15 +245,11 @@ class LayerReader {
     return {};
   }
 
-  Status missing(const char* member) const {
-    return members_.problem(StatusCode::invalid_file, "its codes need the scale ",
-                            in_quotes(members_.full_name(member)), ", which is missing",
-                            shards_.partial() ? " from this shard; open the index" : "");
-  }
+  Status missing(const char* member) const { return members_.missing("the scale ", member); }
 
   const Shards& shards_;
   const Markers& markers_;
-  const io::LayerOptions& options_;
+  io::LayerOptions options_;
   const char* joint_;  // null unless the layer is gpt-oss's
   Members members_;
   Member bias_;

@@ -1,23 +1,37 @@
 // Where a checkpoint keeps its markers, and which of them speaks for a layer.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "scant/io/config.hpp"
+#include "scant/io/gptq_config.hpp"
 #include "scant/io/schemes.hpp"
 #include "scant/io/shards.hpp"
 
 namespace scant::detail {
 
+// In a header that write_gptq_checkpoint() wrote: {prefix: [N, K]} for the padded layers.
+inline constexpr const char* logical_shapes_key = "scant.logical_shapes";
+
 class Markers {
  public:
   // Configs lie beside the path as given. In a Hugging Face cache that is a link, and its target has no neighbours.
-  Status read_from(const Shards& shards) {
-    SCANT_DETAIL_TRY(read_configs(folder_of(shards.path())));
+  Status read_from(const Shards& shards, PatternCompiler compile) {
+    SCANT_DETAIL_TRY(read_configs(shards, compile));
     for (const io::Safetensors& file : shards.files()) SCANT_DETAIL_TRY(read_header(file));
     return {};
+  }
+
+  const GptqConfig& gptq_config() const { return gptq_; }
+
+  std::optional<int64_t> logical_size(const std::string& prefix, std::size_t axis) const {
+    const Json::array_t& shape = json_items(json_at(logical_shapes_, prefix));
+    return shape.size() == 2 ? json_size(shape[axis]) : std::nullopt;
   }
 
   // A layer's own ComfyUI marker comes before the config, which a converted file may have outlived.
@@ -34,18 +48,25 @@ class Markers {
   }
 
  private:
-  Status read_configs(const std::string& folder) {
+  Status read_configs(const Shards& shards, PatternCompiler compile) {
+    const std::string folder = folder_of(shards.path());
     Json model;
-    SCANT_DETAIL_TRY(read_json_file_if_present(folder + "config.json", model));
+    KeyOrder order;
+    SCANT_DETAIL_TRY(read_json_file_if_present(folder + "config.json", model, &order));
+    const Json* embedded = &config_;
     for (const Json* holder : {&std::as_const(model), &json_at(model, "text_config")}) {
       for (const char* key : {"quantization_config", "compression_config"}) {
         const Json& found = json_at(*holder, key);
         if (!found.is_null() && !found.is_object()) {
           return bad_file(folder + "config.json", key, " is ", json_shown(found), ", but must be an object");
         }
-        if (config_.empty()) config_ = found;
+        if (embedded->empty()) embedded = &found;
       }
     }
+    Result<GptqConfig> found_gptq = GptqConfigReader(compile).read_from(shards, *embedded, order);
+    if (!found_gptq.ok()) return found_gptq.status();
+    gptq_ = std::move(*found_gptq);
+    config_ = *embedded;
     const bool complete = !json_at(config_, is_modelopt(config_) ? "quant_algo" : "quant_method").is_null();
     if (complete) return {};
     Json modelopt;
@@ -62,6 +83,10 @@ class Markers {
       Json comfy;
       SCANT_DETAIL_TRY(parse_json_object(file.path(), text->first, text->second, RepeatedKeys::last_wins, comfy));
       for (const auto& [prefix, entry] : json_members(json_at(comfy, "layers"))) comfy_layers_[prefix] = entry;
+    }
+    if (const auto text = metadata.find(logical_shapes_key); text != metadata.end()) {
+      SCANT_DETAIL_TRY(
+          parse_json_object(file.path(), text->first, text->second, RepeatedKeys::last_wins, logical_shapes_));
     }
     // Other tools use this key for text of their own.
     if (const auto text = metadata.find("quantization_config"); text != metadata.end()) {
@@ -96,6 +121,8 @@ class Markers {
 
   Json config_ = Json::object();        // the quantization_config
   Json comfy_layers_ = Json::object();  // from _quantization_metadata
+  Json logical_shapes_ = Json::object();
+  GptqConfig gptq_;
   bool config_in_header_ = false;
 };
 

@@ -56,6 +56,11 @@ class Members {
     return fail(code, path, ": layer ", in_quotes(prefix_), ": ", parts...);
   }
 
+  Status missing(const char* what, std::string_view member) const {
+    return problem(StatusCode::invalid_file, "its codes need ", what, in_quotes(full_name(member)),
+                   ", which is missing", shards_.partial() ? " from this shard; open the index" : "");
+  }
+
   // Beside codes, any stranger may be part of the scheme. A dense weight often shares its module with unrelated
   // parameters, so there only the names that quantizers use count.
   Status check_rest(bool quantized) const {

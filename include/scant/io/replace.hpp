@@ -27,7 +27,7 @@ inline Result<std::string> link_target(const std::string& path) {
   return system_failure(path, "follow the link", ELOOP);
 }
 
-// Call begin(), append() and commit(). Until commit() succeeds, the destructor removes the temporary file.
+// Call begin(), append(), finish() and commit(). Until commit() succeeds, the destructor removes the temporary file.
 class FileReplacement {
  public:
   explicit FileReplacement(std::string path) : path_(std::move(path)) {}
@@ -65,9 +65,13 @@ class FileReplacement {
     return {};
   }
 
-  Status commit() {
+  // Puts the bytes on the disk, still under the temporary name.
+  Status finish() {
     SCANT_DETAIL_TRY(flush());
-    if (::fsync(fd_.get()) != 0 || !fd_.reset()) return failure("write");
+    return ::fsync(fd_.get()) == 0 && fd_.reset() ? Status() : failure("write");
+  }
+
+  Status commit() {
     if (std::rename(temporary_.c_str(), target_.c_str()) != 0) return failure("replace");
     temporary_.clear();
     // The file is in place by now, so a folder that cannot be synced is no failure.

@@ -69,6 +69,30 @@ inline Status append_row_major(FileReplacement& file, const View& tensor) {
   return {};
 }
 
+// Leaves only commit() to do.
+inline Status stage_safetensors(const char* op, FileReplacement& file, const std::vector<io::NamedView>& tensors,
+                                const std::map<std::string, std::string>& metadata) {
+  // Widest elements first, so that each tensor is aligned although the format allows no gaps.
+  std::vector<const io::NamedView*> order;
+  order.reserve(tensors.size());
+  for (const io::NamedView& each : tensors) order.push_back(&each);
+  std::sort(order.begin(), order.end(), [](const io::NamedView* a, const io::NamedView* b) {
+    const int64_t wider = size_of(a->view.dtype()) - size_of(b->view.dtype());
+    return wider != 0 ? wider > 0 : a->name < b->name;
+  });
+  const Result<std::string> header = safetensors_header(op, order, metadata);
+  if (!header.ok()) return header.status();
+  const auto length = static_cast<int64_t>(header->size());
+  int64_t total = 8 + length;
+  for (const io::NamedView* each : order) total += stored_bytes(each->view);
+
+  SCANT_DETAIL_TRY(file.begin(total));
+  SCANT_DETAIL_TRY(file.append(&length, 8));
+  SCANT_DETAIL_TRY(file.append(header->data(), length));
+  for (const io::NamedView* each : order) SCANT_DETAIL_TRY(append_row_major(file, each->view));
+  return file.finish();
+}
+
 }  // namespace detail
 
 namespace io {
@@ -80,25 +104,8 @@ inline Status write_safetensors(const std::string& path, const std::vector<Named
   using namespace detail;
   const char* op = "write_safetensors";
   SCANT_DETAIL_TRY(check_path(op, path));
-  // Widest elements first, so that each tensor is aligned although the format allows no gaps.
-  std::vector<const NamedView*> order;
-  order.reserve(tensors.size());
-  for (const NamedView& each : tensors) order.push_back(&each);
-  std::sort(order.begin(), order.end(), [](const NamedView* a, const NamedView* b) {
-    const int64_t wider = size_of(a->view.dtype()) - size_of(b->view.dtype());
-    return wider != 0 ? wider > 0 : a->name < b->name;
-  });
-  const Result<std::string> header = safetensors_header(op, order, metadata);
-  if (!header.ok()) return header.status();
-  const auto length = static_cast<int64_t>(header->size());
-  int64_t total = 8 + length;
-  for (const NamedView* each : order) total += stored_bytes(each->view);
-
   FileReplacement file(path);
-  SCANT_DETAIL_TRY(file.begin(total));
-  SCANT_DETAIL_TRY(file.append(&length, 8));
-  SCANT_DETAIL_TRY(file.append(header->data(), length));
-  for (const NamedView* each : order) SCANT_DETAIL_TRY(append_row_major(file, each->view));
+  SCANT_DETAIL_TRY(stage_safetensors(op, file, tensors, metadata));
   return file.commit();
 }
 

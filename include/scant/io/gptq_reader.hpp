@@ -1,0 +1,134 @@
+// From PREFIX.qweight and its kin to an operand, checked against what the config says of that layer.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "scant/core/tensor.hpp"
+#include "scant/gptq/convert.hpp"
+#include "scant/io/gptq_config.hpp"
+#include "scant/io/members.hpp"
+
+namespace scant::detail {
+
+class GptqReader {
+ public:
+  // What the file does not hold in a form that can run goes into `owned`.
+  GptqReader(const GptqConfig& config, Members& members, Member qweight, std::vector<Tensor>& owned)
+      : config_(config), members_(members), owned_(owned), qweight_(std::move(qweight)) {}
+
+  Result<Operand> read_weight() {
+    if (!config_.foreign.empty()) return members_.problem(StatusCode::unsupported, qweight_, " ", config_.foreign);
+    const Result<GptqRule> rule = config_.rule_of(members_.prefix());
+    if (!rule.ok()) return rule.status();
+    const GptqLayout layout = rule->layout;
+    if (rule->excluded) return invalid("has ", qweight_, ", but ", rule->origin, " leaves it unquantized");
+    if (is_planar_only(layout.bits) && layout.format != GptqFormat::gptq_p) {
+      return members_.problem(StatusCode::unsupported, rule->origin, " gives it ", layout.bits, " bits, which ",
+                              "AutoRound packs as one stream; scant reads that width only as planar (gptq_p)");
+    }
+    SCANT_DETAIL_TRY(take_parts());
+    SCANT_DETAIL_TRY(check_shapes(*rule));
+    if (config_.awq) SCANT_DETAIL_TRY(convert_from_awq());
+    if (g_idx_.view.present() && g_idx_.view.dtype() == DType::i64) SCANT_DETAIL_TRY(narrow_g_idx());
+    Result<Operand> weight = gptq(layout, qweight_.view, qzeros_.view, scales_.view, g_idx_.view);
+    if (!weight.ok()) return invalid(weight.message());
+    return weight;
+  }
+
+ private:
+  Status take_parts() {
+    for (const auto& [role, member] : {std::pair("qzeros", &qzeros_), std::pair("scales", &scales_)}) {
+      SCANT_DETAIL_TRY(members_.take({role}, *member));
+      if (!member->view.present()) return members_.missing("", role);
+    }
+    SCANT_DETAIL_TRY(members_.take({"g_idx"}, g_idx_));
+    if (g_idx_.view.size() == 0) g_idx_ = {};  // how some tools store "none"
+    return members_.check_rest(true);
+  }
+
+  Status check_shapes(const GptqRule& rule) const {
+    for (const Member* each : {&qweight_, &qzeros_}) {
+      const Status words = check_words("gptq", each->name.c_str(), each->view);
+      if (!words.ok()) return members_.problem(StatusCode::unsupported, words.message());
+    }
+    for (const Member* each : {&qweight_, &qzeros_, &scales_}) {
+      if (each->view.rank() != 2) return invalid(*each, " is no matrix");
+    }
+    const int bits = rule.layout.bits;
+    const Dims& words = qweight_.view.shape();
+    const int64_t k = config_.awq ? words[0] : words[0] * 32 / bits;
+    const int64_t n = config_.awq ? words[1] * 8 : words[1];
+    const Dims scales{group_count(rule.layout, k), n};
+    const Dims qzeros{scales[0], ceil_div(n * bits, 32)};
+    if (scales_.view.shape() == scales && qzeros_.view.shape() == qzeros) return {};
+    Text stated;
+    if (config_.awq) {
+      stated.add("AWQ with 4 bits and group_size ", rule.layout.group_size);
+    } else {
+      stated.add(rule.layout);
+    }
+    return invalid(qweight_, ", ", qzeros_, " and ", scales_, " contradict ", rule.origin, ", which says ", stated,
+                   " and so needs qzeros ", qzeros, " and scales ", scales, what_shapes_say());
+  }
+
+  Text what_shapes_say() const {
+    const Dims& words = qweight_.view.shape();
+    const int64_t groups = scales_.view.shape()[0];
+    const int64_t n = scales_.view.shape()[1];
+    const bool awq = words[1] * 8 == n;
+    const int64_t bits = n != 0 ? 32 * qzeros_.view.shape()[1] / n : 0;
+    Text text;
+    if (bits < min_code_bits || bits > max_code_bits || (!awq && words[1] != n)) return text;
+    text.add("; the shapes say ", awq ? "AWQ" : "GPTQ", " with ", bits, " bits and ", groups, " groups in ",
+             awq ? words[0] : words[0] * 32 / bits, " inputs");
+    return text;
+  }
+
+  Status convert_from_awq() {
+    const Dims& words = qweight_.view.shape();
+    const Result<MutView> qweight = own({words[0] / 8, words[1] * 8});
+    if (!qweight.ok()) return qweight.status();
+    const Result<MutView> qzeros = own(qzeros_.view.shape());
+    if (!qzeros.ok()) return qzeros.status();
+    const Status converted = convert_awq_on_host(qweight_.view, qzeros_.view, GptqFormat::gptq_v2, *qweight, *qzeros);
+    if (!converted.ok()) return invalid(converted.message());
+    qweight_.view = *qweight;
+    qzeros_.view = *qzeros;
+    return {};
+  }
+
+  Status narrow_g_idx() {
+    const Result<MutView> narrow = own(g_idx_.view.shape());
+    if (!narrow.ok()) return narrow.status();
+    for (int64_t k = 0, count = narrow->size(); k < count; ++k) {
+      const auto group = read<int64_t>(static_cast<const uint8_t*>(g_idx_.view.data()) + 8 * k);
+      if (group < 0 || group > INT32_MAX) return invalid("g_idx[", k, "] is ", group, ", which is no group");
+      static_cast<int32_t*>(narrow->data())[k] = static_cast<int32_t>(group);
+    }
+    g_idx_.view = *narrow;
+    return {};
+  }
+
+  Result<MutView> own(const Dims& shape) {
+    Result<Tensor> words = Tensor::zeros(DType::i32, shape);
+    if (!words.ok()) return words.status();
+    return owned_.emplace_back(std::move(*words)).view();
+  }
+
+  template <class... Parts>
+  Status invalid(const Parts&... parts) const {
+    return members_.problem(StatusCode::invalid_file, parts...);
+  }
+
+  const GptqConfig& config_;
+  Members& members_;
+  std::vector<Tensor>& owned_;
+  Member qweight_;
+  Member qzeros_;
+  Member scales_;
+  Member g_idx_;
+};
+
+}  // namespace scant::detail

@@ -1,0 +1,127 @@
+#include "scant/io/write_gptq.hpp"
+#include "io/gptq_layers.hpp"
+
+namespace scant::test {
+namespace {
+
+class WriteGptq : public WithGptqLayer {
+ protected:
+  void expect_round_trip(const std::vector<io::NamedLayer>& layers, GptqFormat format) const {
+    const Status written = io::write_gptq_checkpoint(path("out"), layers);
+    ASSERT_TRUE(written.ok()) << written.message();
+    ASSERT_VALUE(model, io::Checkpoint::open<detail::NoPatterns>(path("out")));
+    for (const io::NamedLayer& given : layers) {
+      ASSERT_VALUE(layer, model.layer(given.prefix));
+      EXPECT_EQ(layer.weight().rows(), given.weight.rows());
+      EXPECT_EQ(values_of(layer.weight()), values_of(given.weight)) << given.prefix;
+      EXPECT_EQ(layer.bias().shape(), given.bias.shape());
+    }
+    EXPECT_EQ(detail::json_text(setting("format")), name(format));
+  }
+
+  detail::Json setting(const char* key) const {
+    return detail::json_at(detail::Json::parse(contents("out/quantize_config.json")), key);
+  }
+
+  size_t files_in(const std::string& name) const {
+    return static_cast<size_t>(std::distance(fs::directory_iterator(path(name)), {}));
+  }
+
+  const Tensors three_ = gptq_parts(3);
+  const Tensors four_ = gptq_parts();
+  const Tensors five_ = gptq_parts(5, 32);
+  const Operand v2_ = operand_of({GptqFormat::gptq_v2}, four_);
+  const Operand planar_ = operand_of({GptqFormat::gptq_p, 5, 32}, five_);
+};
+
+TEST_F(WriteGptq, SymmetricV1KeepsItsBytes) {
+  Tensors parts = four_;
+  parts[1].bytes.assign(parts[1].bytes.size(), '\x77');
+  expect_round_trip({{"l", operand_of({}, parts)}}, GptqFormat::gptq);
+  ASSERT_VALUE(model, io::Checkpoint::open(path("out")));
+  for (const Stored& part : parts) EXPECT_EQ(bytes_in(*model.tensor(part.name)), part.bytes);
+  EXPECT_EQ(model.tensor("l.g_idx")->shape(), Dims{256});
+  EXPECT_TRUE(setting("sym") == true && setting("desc_act") == false && setting("dynamic").is_null());
+}
+
+TEST_F(WriteGptq, AsymmetricV1BecomesV2) {
+  Tensors borrowing = four_;
+  borrowing[1].bytes.replace(0, 4, bytes_of<uint32_t>({0x7777776F}));
+  expect_round_trip({{"a", operand_of({}, borrowing)}, {"b", operand_of({GptqFormat::gptq, 3}, three_)}},
+                    GptqFormat::gptq_v2);
+  EXPECT_TRUE(setting("sym") == false);
+}
+
+TEST_F(WriteGptq, MixedWidthsAndDenseLayersGoThroughDynamic) {
+  const auto groups = alternating_groups<int32_t>();
+  const View dense = view_of(four_[2], DType::f16);
+  expect_round_trip({{"m.0.a", operand_of({}, four_, view(groups, {256})), dense.at(0)},
+                     {"m.0.a+", planar_},
+                     {"m.0.ab", v2_},
+                     {"m.1.a", dense.transposed()},
+                     {"embed", dense}},
+                    GptqFormat::gptq_p);
+  EXPECT_EQ(setting("dynamic").dump(), R"({"+:^m\\.0\\.a\\+$":{"bits":5,"group_size":32},"-:^m\\.1\\.a$":{}})");
+  EXPECT_TRUE(setting("desc_act") == true);
+}
+
+TEST_F(WriteGptq, PaddedLayersKeepTheirLogicalSize) {
+  ASSERT_VALUE(padded, planar_.cropped(40, 250));
+  expect_round_trip({{"l", padded}}, GptqFormat::gptq_p);
+}
+
+TEST_F(WriteGptq, KeepsTheRestOfTheModelsConfigAsItIs) {
+  const std::string kept = R"({"z": [0.0, Infinity], "a": {"quantization_config": "},\""},)";
+  const std::string given = put("in.json", "\xEF\xBB\xBF" + kept + R"( "quantization_config": {"bits": [2, 3]} })");
+  const View norm = view_of(four_[2], DType::f16).at(0);
+  ASSERT_TRUE(io::write_gptq_checkpoint(path("out"), {{"l", v2_}}, {{"norm.weight", norm}}, {given}).ok());
+  const std::string first = contents("out/config.json");
+  EXPECT_EQ(first.substr(0, kept.size()), kept);
+  EXPECT_EQ(first.find("[2, 3]"), std::string::npos);
+
+  // Over the files that it reads from, and from config.json alone.
+  fs::remove(path("out/quantize_config.json"));
+  ASSERT_VALUE(model, io::Checkpoint::open(path("out")));
+  EXPECT_EQ(bytes_in(*model.tensor("norm.weight")), bytes_in(norm));
+  ASSERT_VALUE(layer, model.layer("l"));
+  expect_round_trip({{"l", layer.weight()}}, GptqFormat::gptq_v2);
+  EXPECT_EQ(contents("out/config.json"), first);
+}
+
+TEST_F(WriteGptq, ARefusalLeavesNothing) {
+  const View matrix = view_of(four_[2], DType::f16);
+  const auto refuses = [&](const std::vector<io::NamedLayer>& layers, const std::vector<io::NamedView>& tensors,
+                           const char* word) {
+    EXPECT_TRUE(fails(io::write_gptq_checkpoint(path("out"), layers, tensors), StatusCode::invalid_argument, {word}));
+    EXPECT_EQ(files_in(""), 0U) << word;
+  };
+  refuses({{"l", detail::as_repacked(v2_)}}, {}, "repack()");
+  refuses({{"l", matrix}}, {}, "no GPTQ layer");
+  refuses({{"l"}}, {}, "layer \"l\"");
+  refuses({{"", v2_}}, {}, "empty prefix");
+  refuses({{"\xFF", v2_}}, {}, "UTF-8");
+  refuses({{"l", v2_}, {"l", v2_}}, {}, "twice");
+  refuses({{"l", v2_}}, {{"l.weight", matrix}}, "twice");
+  refuses({{"l", v2_}}, {{"l.scales", matrix}}, "twice");
+  refuses({{"l", v2_, matrix}}, {}, "bias");
+  refuses({{"a", planar_}, {"b", operand_of({GptqFormat::gptq_v2, 3}, three_)}}, {}, "convert()");
+  EXPECT_TRUE(fails(io::write_gptq_checkpoint(path("out"), {{"l", v2_}}, {}, {path("none.json")}),
+                    StatusCode::not_found, {"none.json"}));
+  EXPECT_EQ(files_in(""), 0U);
+}
+
+TEST_F(WriteGptq, AFailureLeavesTheOldModelWhole) {
+  put("out/model.safetensors", "old");
+  fs::create_directory(path("out/quantize_config.json"));
+  EXPECT_TRUE(fails(io::write_gptq_checkpoint(path("out"), {{"l", v2_}}), StatusCode::io_error, {"directory"}));
+  fs::remove(path("out/quantize_config.json"));
+  put("out/config.json", "{");
+  EXPECT_TRUE(fails(io::write_gptq_checkpoint(path("out"), {{"l", v2_}}), StatusCode::invalid_file, {"config.json"}));
+  put("out/model.safetensors.index.json", "{}");
+  EXPECT_TRUE(fails(io::write_gptq_checkpoint(path("out"), {{"l", v2_}}), StatusCode::invalid_argument, {"index"}));
+  EXPECT_EQ(contents("out/model.safetensors"), "old");
+  EXPECT_EQ(files_in("out"), 3U);
+}
+
+}  // namespace
+}  // namespace scant::test
