@@ -19,6 +19,7 @@ struct CpuKernels {
   const QuantKernels* quant = nullptr;
   const MatmulKernels* matmul = nullptr;
   const GptqKernels* gptq = nullptr;
+  const GptqKernels* reference_gptq = nullptr;
 };
 
 template <Ops Families>
@@ -40,7 +41,14 @@ CpuKernels cpu_kernels([[maybe_unused]] const CpuFeatures& cpu) {
     if (cpu.avx512_bf16) found.matmul = &avx512::Matmul<true, true, true>::kernels;
 #endif
   }
-  if constexpr (contains(Families, Ops::gptq)) found.gptq = &reference::gptq_kernels;
+  if constexpr (contains(Families, Ops::gptq)) {
+    found.reference_gptq = &reference::gptq_kernels;
+    found.gptq = &scalar::packing_kernels<>;
+#ifdef SCANT_DETAIL_X86
+    if (cpu.avx2) found.gptq = &avx2::packing_kernels<>;
+    if (cpu.avx512) found.gptq = &avx512::packing_kernels<>;
+#endif
+  }
   return found;
 }
 
@@ -57,7 +65,8 @@ inline Context cpu_context(const Executor& executor, const Workspace& workspace,
     state.add({"reference", "reference", Ops::matmul, 0, DeviceKind::cpu, features, &reference::matmul_kernels});
   }
   if (kernels.gptq != nullptr) {
-    state.add({"reference", "reference", Ops::gptq, 0, DeviceKind::cpu, 0, kernels.gptq});
+    state.add({"cpu", kernels.isa, Ops::gptq, 1, DeviceKind::cpu, 0, kernels.gptq});
+    state.add({"reference", "reference", Ops::gptq, 0, DeviceKind::cpu, 0, kernels.reference_gptq});
   }
   return Context(std::move(state));
 }

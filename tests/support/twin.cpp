@@ -22,12 +22,16 @@ namespace scant::test {
 
 Context avx512_twin(const Executor& executor, const Workspace& workspace) {
   using namespace detail;
-  return cpu_context(executor, workspace, {"twin", &twin::quant_kernels<>, &twin::Matmul<true, false, false>::kernels});
+  return cpu_context(executor, workspace,
+                     {"twin", &twin::quant_kernels<>, &twin::Matmul<true, false, false>::kernels,
+                      &twin::packing_kernels<>, &reference::gptq_kernels});
 }
 
 Context avx512_twin_with_extensions(const Executor& executor, const Workspace& workspace) {
   using namespace detail;
-  return cpu_context(executor, workspace, {"twin", &twin::quant_kernels<>, &twin::Matmul<true, true, true>::kernels});
+  return cpu_context(executor, workspace,
+                     {"twin", &twin::quant_kernels<>, &twin::Matmul<true, true, true>::kernels,
+                      &twin::packing_kernels<>, &reference::gptq_kernels});
 }
 
 }  // namespace scant::test

@@ -18,4 +18,7 @@
 #include "scant/cpu/rows.hpp"
 #include "scant/cpu/runs.hpp"
 #include "scant/cpu/swizzle.hpp"
+#include "scant/gptq/awq.hpp"
+#include "scant/gptq/blocks.hpp"
+#include "scant/gptq/groups.hpp"
 #include "scant/quant/scales.hpp"

@@ -29,6 +29,7 @@
 #include "scant/cpu/gptq/tiles.inl"
 #include "scant/cpu/gptq/repack.inl"
 #include "scant/cpu/matmul/select.inl"
+#include "scant/cpu/packing/kernels.inl"
 // clang-format on
 
 inline void dequantize(const Executor& executor, const DequantizeProblem& p) {
