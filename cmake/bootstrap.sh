@@ -89,6 +89,7 @@ run_demo() {
 run_tests() {
   (($# == 0)) || usage_error "test takes no arguments"
   install_missing "${build_packages[@]}" libgtest-dev libgmock-dev
+  install_missing libpcre2-dev || say "without PCRE2, the tests of patterns in configs are skipped"
   cd "$root"
   build "$root/build/release" scant_tests --preset release
   local report=$root/build/release/junit.xml status=0

@@ -31,6 +31,7 @@ provides() {
     ninja-build) has_command ninja ;;
     qemu-user) has_command qemu-x86_64 ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+    libpcre2-dev) has_header pcre2.h ;;
     libgtest-dev) has_header gtest/gtest.h ;;
     libgmock-dev) has_header gmock/gmock.h ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;

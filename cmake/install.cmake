@@ -16,4 +16,4 @@ configure_package_config_file(cmake/scant-config.cmake.in scant-config.cmake
 # Before 1.0 a minor release may break its callers.
 write_basic_package_version_file(scant-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
 install(FILES "${PROJECT_BINARY_DIR}/scant-config.cmake" "${PROJECT_BINARY_DIR}/scant-config-version.cmake"
-  cmake/scant-cuda.cmake DESTINATION "${scant_config_dir}")
+  cmake/scant-cuda.cmake cmake/scant-pcre2.cmake DESTINATION "${scant_config_dir}")

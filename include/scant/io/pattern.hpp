@@ -12,13 +12,10 @@
 
 // scant::io defines this where it links PCRE2. Finding the header would not tell whether the library is linked.
 #ifdef SCANT_USE_PCRE2
-#ifdef PCRE2_CODE_UNIT_WIDTH
-#include <pcre2.h>
-#else
-#define PCRE2_CODE_UNIT_WIDTH 0  // declares every width under its own suffix, and leaves the choice to the includer
-#include <pcre2.h>
-#undef PCRE2_CODE_UNIT_WIDTH
+#ifndef PCRE2_CODE_UNIT_WIDTH
+#define PCRE2_CODE_UNIT_WIDTH 8  // the names below have their suffix, so an includer may have chosen another width
 #endif
+#include <pcre2.h>
 #endif
 
 namespace scant::detail {

@@ -1,0 +1,27 @@
+# PCRE2 runs the patterns in configs. Without it scant::io still builds, and refuses a config that has one.
+option(SCANT_PCRE2 "Look for PCRE2, which scant::io needs for the patterns in configs" ON)
+
+# The definition travels with the library, so every source file that links the target agrees on it.
+function(scant_use_pcre2 target)
+  if(NOT SCANT_PCRE2)
+    return()
+  endif()
+  # A parent's copy: as its package config names it, then as its own build does.
+  foreach(library PCRE2::8BIT pcre2-8 pcre2-8-static pcre2-8-shared)
+    if(TARGET ${library})
+      target_link_libraries(${target} INTERFACE ${library})
+      target_compile_definitions(${target} INTERFACE SCANT_USE_PCRE2)
+      return()
+    endif()
+  endforeach()
+  find_path(SCANT_PCRE2_INCLUDE_DIR pcre2.h)
+  find_library(SCANT_PCRE2_LIBRARY pcre2-8)
+  mark_as_advanced(SCANT_PCRE2_INCLUDE_DIR SCANT_PCRE2_LIBRARY)
+  if(SCANT_PCRE2_INCLUDE_DIR AND SCANT_PCRE2_LIBRARY)
+    target_include_directories(${target} SYSTEM INTERFACE "${SCANT_PCRE2_INCLUDE_DIR}")
+    target_link_libraries(${target} INTERFACE "${SCANT_PCRE2_LIBRARY}")
+    target_compile_definitions(${target} INTERFACE SCANT_USE_PCRE2)
+  elseif(NOT scant_FIND_QUIETLY)
+    message(STATUS "scant: PCRE2 was not found, so scant::io refuses configs that hold patterns")
+  endif()
+endfunction()
