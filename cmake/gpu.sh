@@ -96,12 +96,15 @@ run_conformance() {
   elif ! has_command python3; then
     record conformance skipped "there is no python3"
   else
-    case_command "$cases" "$replay"
-    # The driver starts anew for each case, and loads only the kernels that it uses.
-    run_logged conformance "$(limit_for conformance)" \
-      env PYTHONUNBUFFERED=1 CUDA_MODULE_LOADING=LAZY "${case_check[@]}" --backend cuda
+    # Each case starts the driver anew, which can take seconds, so four run at a time.
+    find "${case_areas[@]/#/$cases/cases/}" -name '*.safetensors' -print0 >"$logs/cases" || true
+    # shellcheck disable=SC2016 # the inner shell expands it
+    run_logged conformance "$(limit_for conformance)" xargs -0 -a "$logs/cases" -n 5 -P 4 \
+      bash -c 'python3 "$0" "$@" -- --backend cuda' "$cases/tools/check_cases.py" "$replay"
     local note
-    if timed_out; then note="stopped at the time limit"; else note=$(tail -n 1 "$logs/conformance.log"); fi
+    note=$(awk '/^cases: / { passed += $2; failed += $4 } END { print passed + 0 " passed, " failed + 0 " failed" }' \
+      "$logs/conformance.log")
+    if timed_out; then note="stopped at the time limit: $note"; fi
     record conformance "$( ((status == 0)) && echo passed || echo failed)" "$note" "$seconds"
   fi
 }
@@ -116,10 +119,14 @@ run_sanitizer() {
   fi
   # Some tests make a CUDA call fail on purpose. cuBLASLt's buffers are ours to get right, but its barriers are not.
   local options=(--tool "$tool" --error-exitcode 9 --report-api-errors no --print-limit 20)
-  [[ $tool == memcheck ]] || options+=(--kernel-name kns=scant)
+  local filter='*/hardware'
+  if [[ $tool != memcheck ]]; then
+    options+=(--kernel-name kns=scant)
+    filter+='-*/FarRows.*' # it is about addresses, and takes 4 GiB in each process
+  fi
   # Shuffled, so that a run which is stopped has not always seen the same suites.
   run_logged "$tool" "$(limit_for sanitizer)" "$program" "${options[@]}" \
-    "$hardware_tests" --gtest_color=no '--gtest_filter=*/hardware' --gtest_shuffle
+    "$hardware_tests" --gtest_color=no "--gtest_filter=$filter" --gtest_shuffle
   refusal=$(grep -m 1 -iE '^=+ .*(not supported|failed to initialize|unable to|permission|before first instrumented)' \
     "$logs/$tool.log" || true)
   if [[ -z $refusal ]] && (($(count_in "$tool" '^\[=+\] Running') == 0)); then
