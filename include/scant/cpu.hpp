@@ -19,7 +19,7 @@ struct CpuKernels {
   const QuantKernels* quant = nullptr;
   const MatmulKernels* matmul = nullptr;
   const GptqKernels* gptq = nullptr;
-  const GptqKernels* reference_gptq = nullptr;
+  const GptqKernels* reference_gptq = nullptr;  // here, so that it too is compiled only when asked for
 };
 
 template <Ops Families>

@@ -1,5 +1,8 @@
 // The packing kernels work on codes as bytes. This moves them between bytes and the caller's integer type.
 
+// Codes that one task takes. It prefetches past their end, which is wasted if another thread goes on from there.
+inline constexpr int64_t codes_per_item = 8 * values_per_item;
+
 // Byte `index` of each dword in 4 vectors. It is sign-extended first, so that pack_bytes() does not saturate it.
 SCANT_DETAIL_INLINE B byte_of_each(const uint8_t* from, int index) {
   I parts[4];
@@ -48,7 +51,12 @@ SCANT_DETAIL_NOINLINE inline void commit_codes(const MutMatrix& m, const Piece& 
   for (; done < count; ++done) write_code(dtype, to + done * step, codes[done]);
 }
 
-// The address may lie outside any buffer.
-inline void prefetch_bytes(const void* base, int64_t offset, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += cache_line) prefetch(base, offset + i);
+// Into L2, which takes more requests at once than L1 and has room for rows that all map to one set. The address may lie
+// outside any buffer.
+SCANT_DETAIL_INLINE void prefetch_bytes(const void* base, int64_t offset, int64_t bytes) {
+  __asm__ volatile("");  // as in prefetch()
+  const uintptr_t first = reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset);
+  for (int64_t i = 0; i < bytes; i += cache_line) {
+    __builtin_prefetch(reinterpret_cast<const void*>(first + static_cast<uintptr_t>(i)), 0, 2);
+  }
 }

@@ -10,7 +10,7 @@ struct Scan {
 inline bool scan(const Executor& executor, const Matrix& m, uint64_t limit, void (*body)(const Scan&, const Block&)) {
   std::atomic<bool> exceeded{false};
   const Scan job{m.has_contiguous_cols() && !m.has_contiguous_rows() ? transposed(m) : m, limit, &exceeded};
-  for_each_block(executor, job.m, body, job);
+  for_each_block(executor, job.m.rows, job.m.cols, most(codes_per_item / job.m.cols, 1), codes_per_item, body, job);
   return !exceeded.load(std::memory_order_relaxed);
 }
 
@@ -24,7 +24,7 @@ inline void scan_codes(const Scan& job, const Block& block) {
   for (int64_t row = block.row; row < block.row_end; ++row) {
     const uint8_t* from = job.m.at(row, block.col);
     for (int64_t i = 0; i < whole; i += cache_line) {
-      prefetch(from, i + 2048);
+      prefetch_bytes(from, i + 8192, cache_line);
       SCANT_DETAIL_UNROLL
       for (int64_t j = 0; j < cache_line; j += vector_bytes) seen |= load<I>(from + i + j);
     }

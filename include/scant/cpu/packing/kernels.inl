@@ -5,14 +5,12 @@ namespace packer {
 // clang-format off
 #include "scant/cpu/packing/bytes.inl"
 #include "scant/cpu/packing/across.inl"
+#include "scant/cpu/packing/runs.inl"
 #include "scant/cpu/packing/along.inl"
 #include "scant/cpu/packing/fits.inl"
 #include "scant/cpu/packing/quantize.inl"
 #include "scant/cpu/packing/convert.inl"
 // clang-format on
-
-// Codes that one task takes. It prefetches past their end, which is wasted if another thread goes on from there.
-inline constexpr int64_t codes_per_item = 8 * values_per_item;
 
 // Vectors run the way the codes lie in memory, unless there are too few sequences to fill them.
 template <class Problem>
