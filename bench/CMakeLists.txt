@@ -4,6 +4,7 @@ find_package(benchmark REQUIRED)
 add_executable(scant_bench
   main.cpp
   limits.cpp
+  harness/accuracy.cpp
   harness/context.cpp
   harness/data.cpp
   harness/flags.cpp
@@ -11,8 +12,10 @@ add_executable(scant_bench
   harness/measure.cpp
   harness/report.cpp
   harness/rows.cpp
+  harness/table.cpp
   works/common.cpp
   works/scaled_matmul.cpp
+  works/gptq_matmul.cpp
   works/dense_matmul.cpp
   works/quantize.cpp)
 target_include_directories(scant_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -5,6 +5,7 @@
 #include <exception>
 #include <iostream>
 
+#include "harness/accuracy.hpp"
 #include "harness/flags.hpp"
 #include "harness/machine.hpp"
 #include "harness/measure.hpp"
@@ -33,6 +34,7 @@ int run() {
     print_list(selection);
     return 0;
   }
+  if (flags().accuracy) return print_accuracy(catalog, selection) ? 0 : 1;
   std::vector<Row>& rows = selection.rows;
   std::size_t done = 0;
   for (const Group& group : selection.groups) {

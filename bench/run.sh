@@ -5,6 +5,7 @@
 #
 # --install-peers puts PyTorch, and a ggml compiled for this CPU, into build/peers (several GiB, once).
 # SCANT_BENCH_PYTHON names another Python that has them, and SCANT_BENCH_DIR another build directory.
+# oneDNN is compared too if CMAKE_PREFIX_PATH leads to a build of it with OpenMP.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

@@ -16,9 +16,12 @@ struct Shape {
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
+  int outliers = 1;  // a few channels of x are this many times larger than the rest
 
   double flops() const { return 2.0 * static_cast<double>(m * n * k); }
-  friend bool operator==(const Shape& a, const Shape& b) { return std::tie(a.m, a.n, a.k) == std::tie(b.m, b.n, b.k); }
+  friend bool operator==(const Shape& a, const Shape& b) {
+    return std::tie(a.m, a.n, a.k, a.outliers) == std::tie(b.m, b.n, b.k, b.outliers);
+  }
 };
 
 // One side, set up for one shape. The two functions own its memory.

@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t cache_line = 64;
 constexpr int64_t pool_size = 2000003;  // a prime, so that rows start all over it
 constexpr int64_t activations_start = pool_size / 2;
+constexpr int64_t outlier_step = 523;  // 8 channels of 4096, each at another place in its block
 
 std::size_t unsigned_size(int64_t size) { return static_cast<std::size_t>(size); }
 
@@ -65,7 +66,8 @@ double dot(const float* a, const float* b, int64_t count) {
 }  // namespace
 
 int64_t copy_count(const Shape& shape, int64_t bytes) {
-  return is_cold(shape) ? std::max<int64_t>(1, (flags().cold_mb * 1024 * 1024 + bytes - 1) / bytes) : 1;
+  if (!is_cold(shape) || flags().accuracy) return 1;
+  return std::max<int64_t>(1, (flags().cold_mb * 1024 * 1024 + bytes - 1) / bytes);
 }
 
 Copies::Copies(int64_t bytes, int64_t count) : Copies(nullptr, bytes, count) {}
@@ -93,17 +95,23 @@ std::vector<T> weights(int64_t rows, int64_t cols) {
 }
 
 template <class T>
-std::vector<T> activations(int64_t rows, int64_t cols) {
+std::vector<T> activations(const Shape& shape) {
   std::vector<T> x;
-  x.reserve(unsigned_size(rows * cols));
-  append(x, activations_start, rows * cols);
+  x.reserve(unsigned_size(shape.m * shape.k));
+  append(x, activations_start, shape.m * shape.k);
+  for (int64_t row = 0; row < shape.m; ++row) {
+    for (int64_t channel = outlier_step / 8; channel < shape.k; channel += outlier_step) {
+      T& value = x[unsigned_size(row * shape.k + channel)];
+      value = static_cast<T>(scant::BF16(static_cast<float>(value) * static_cast<float>(shape.outliers)));
+    }
+  }
   return x;
 }
 
 template std::vector<float> weights(int64_t, int64_t);
 template std::vector<scant::BF16> weights(int64_t, int64_t);
-template std::vector<float> activations(int64_t, int64_t);
-template std::vector<scant::BF16> activations(int64_t, int64_t);
+template std::vector<float> activations(const Shape&);
+template std::vector<scant::BF16> activations(const Shape&);
 
 std::vector<uint8_t> repeat_slab(const void* slab, int64_t row_bytes, int64_t rows) {
   std::vector<uint8_t> matrix(unsigned_size(rows * row_bytes));
@@ -117,7 +125,7 @@ Band slab_bands(std::vector<float> slab, int64_t cols) {
   return [values = std::move(slab), cols](int64_t begin, int64_t end) {
     std::vector<float> band;
     for (int64_t row = begin; row < end; ++row) {
-      const auto first = values.begin() + row % slab_rows * cols;
+      const auto first = values.begin() + row * cols % static_cast<int64_t>(values.size());
       band.insert(band.end(), first, first + cols);
     }
     return band;
@@ -125,8 +133,10 @@ Band slab_bands(std::vector<float> slab, int64_t cols) {
 }
 
 double matmul_error(const Shape& shape, const Band& w, const float* y) {
-  const auto [m, n, k] = shape;
-  const std::vector<float> x = activations<float>(m, k);
+  const int64_t m = shape.m;
+  const int64_t n = shape.n;
+  const int64_t k = shape.k;
+  const std::vector<float> x = activations<float>(shape);
   RelativeError error;
   for (const int64_t index : sampled_bands(n)) {
     const int64_t begin = index * band_rows;

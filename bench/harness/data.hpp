@@ -45,7 +45,7 @@ inline constexpr int64_t slab_rows = 251;
 template <class T>
 std::vector<T> weights(int64_t rows, int64_t cols);
 template <class T>
-std::vector<T> activations(int64_t rows, int64_t cols);
+std::vector<T> activations(const Shape& shape);
 
 // A matrix of `rows` rows from its first slab_rows.
 std::vector<uint8_t> repeat_slab(const void* slab, int64_t row_bytes, int64_t rows);
@@ -54,7 +54,7 @@ std::vector<uint8_t> repeat_slab(const void* slab, int64_t row_bytes, int64_t ro
 inline constexpr int64_t band_rows = 128;
 using Band = std::function<std::vector<float>(int64_t begin, int64_t end)>;
 
-// The bands of a matrix that repeats this slab.
+// The bands of a matrix that repeats these rows, however many they are.
 Band slab_bands(std::vector<float> slab, int64_t cols);
 
 // Relative RMS error of y [m, n] against activations() times w in float64, on a sample that includes the edges.

@@ -46,8 +46,11 @@ std::string choice(const std::string& flag, const std::string& text, const std::
 }
 
 bool read_switch(Flags& f, const std::string& arg) {
-  const std::pair<const char*, bool*> switches[] = {
-      {"--peer-amx", &f.peer_amx}, {"--details", &f.details}, {"--list", &f.list}, {"--help", &f.help}};
+  const std::pair<const char*, bool*> switches[] = {{"--peer-amx", &f.peer_amx},
+                                                    {"--accuracy", &f.accuracy},
+                                                    {"--details", &f.details},
+                                                    {"--list", &f.list},
+                                                    {"--help", &f.help}};
   for (const auto& [name, value] : switches) {
     if (arg != name) continue;
     *value = true;
@@ -93,13 +96,14 @@ A LIST is separated by commas, and names may be shell patterns.
   --work=LIST    only these works, as in nvfp4,'fp8-*'; --list shows the names
   --m=LIST       these numbers of rows in place of the set's; leaves out the quantizers
   --shape=LIST   these weight shapes NxK in place of the set's
-  --side=LIST    only these sides: scant, ggml, torch, limit, or a full name such as limit-read
+  --side=LIST    only these sides: scant, ggml, torch, onednn, limit, or a full name such as limit-read
   --isa=NAME     hold scant to scalar, avx2 or avx512
   --threads=N    for every side (2)
   --rounds=N     turns that each side takes; the median counts (9)
   --turn-ms=N    the length of a turn (40)
   --cold-mb=N    cold data rotates over this many MiB; 0 keeps one copy (512)
   --peer-amx     let the peers use AMX; by default they are held to AVX-512
+  --accuracy     time nothing; print our error beside ggml's, with and without outlier channels in x
   --details      add a table of every side, with its best turn and its spread
   --list         print the selected rows and their sides, and measure nothing
 )";

@@ -21,6 +21,7 @@ struct Flags {
   int turn_ms = 40;
   int64_t cold_mb = 512;
   bool peer_amx = false;
+  bool accuracy = false;
   bool details = false;
   bool list = false;
   bool help = false;

@@ -64,7 +64,7 @@ void set_up_process() {
   mallopt(M_TRIM_THRESHOLD, -1);
 #endif
   if (has_amx() && !flags().peer_amx) {
-    // The last level below AMX in each of PyTorch's two libraries. Both read it at their first call.
+    // The last level below AMX in oneDNN and in MKL, which PyTorch uses too. Both read it at their first call.
     setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16", 1);
     setenv("MKL_ENABLE_INSTRUCTIONS", "AVX512_E3", 1);
   }

@@ -21,8 +21,10 @@ using Clock = std::chrono::steady_clock;
 constexpr double warm_up_seconds = 0.01;
 // Beside a call this long, waking the threads is nothing.
 constexpr double long_call_seconds = 0.15;
-// A peer with long calls that is this many times slower than another peer cannot win, and stops after one turn.
+// A peer that is this many times slower than another peer cannot win. With long calls it stops after one turn, or at
+// twice the factor after its first call. With short ones, which noise can double, it stops after a few turns.
 constexpr double hopeless_factor = 2.5;
+constexpr int patient_rounds = 3;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
@@ -125,13 +127,17 @@ void take_turns(Contenders& contenders) {
   }
 }
 
-void retire_hopeless(Contenders& peers) {
+void retire_hopeless(Contenders& peers, int rounds_done) {
   double fastest = std::numeric_limits<double>::infinity();
   for (const Contender& peer : peers) {
     if (peer.active) fastest = std::min(fastest, peer.call_seconds);
   }
+  const double slowest = std::max(rounds_done < patient_rounds ? long_call_seconds : 0,
+                                  (rounds_done == 0 ? 2 : 1) * hopeless_factor * fastest);
   for (Contender& peer : peers) {
-    if (peer.call_seconds > std::max(long_call_seconds, hopeless_factor * fastest)) peer.active = false;
+    if (!peer.active || peer.call_seconds <= slowest) continue;
+    peer.active = false;
+    if (peer.timing.turns.empty()) peer.timing.turns.push_back(peer.call_seconds);
   }
 }
 
@@ -159,10 +165,10 @@ void measure(const Group& group, std::vector<Row>& rows) {
   const Clock::time_point start = Clock::now();
   const double foreign_before = foreign_cpu_seconds();
   for (int round = 0; round < flags().rounds; ++round) {
+    retire_hopeless(peers, round);
     take_turns(ours);
     take_turns(peers);
     take_turns(limits);
-    retire_hopeless(peers);
   }
   // The system counts in ticks, which are too coarse for a short span.
   const double foreign_load = (foreign_cpu_seconds() - foreign_before) / std::max(seconds_since(start), 0.5);

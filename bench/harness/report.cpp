@@ -9,11 +9,10 @@
 
 #include "harness/flags.hpp"
 #include "harness/machine.hpp"
+#include "harness/table.hpp"
 
 namespace bench {
 namespace {
-
-using Cells = std::vector<std::string>;
 
 std::string fixed(double value, int decimals) {
   char text[64];
@@ -30,10 +29,7 @@ std::string milliseconds(double seconds) { return three_digits(seconds * 1e3); }
 bool was_timed(const Timing& timing) { return !timing.turns.empty(); }
 
 std::string error_of(const Timing* timing) {
-  if (timing == nullptr || !timing->error) return "";
-  char text[32];
-  (void)std::snprintf(text, sizeof text, "%.1e", *timing->error);
-  return text;
+  return timing == nullptr || !timing->error ? "" : error_text(*timing->error);
 }
 
 std::string rate(const Timing& timing, const Shape& shape) {
@@ -96,29 +92,11 @@ std::string met_text(const Row& row, const Verdict& v) {
   return v.ratio >= row.target.ratio ? "yes" : "**no**";
 }
 
-// Padded, so that it reads in a terminal too.
-void print_table(const std::vector<Cells>& table) {
-  std::vector<std::size_t> widths(table.front().size(), 1);
-  for (const Cells& cells : table) {
-    for (std::size_t i = 0; i < cells.size(); ++i) widths[i] = std::max(widths[i], cells[i].size());
-  }
-  std::cout << '\n';
-  for (const Cells& cells : table) {
-    for (std::size_t i = 0; i < cells.size(); ++i) {
-      std::cout << "| " << cells[i] << std::string(widths[i] - cells[i].size() + 1, ' ');
-    }
-    std::cout << "|\n";
-    if (&cells != &table.front()) continue;
-    for (const std::size_t width : widths) std::cout << '|' << std::string(width + 2, '-');
-    std::cout << "|\n";
-  }
-}
-
 void print_head(const Catalog& catalog) {
   std::cout << "- CPU: " << cpu_name() << "; " << flags().threads << " threads\n- Compiler: " << compiler_name()
             << '\n';
   for (const std::string& line : catalog.versions) std::cout << "- " << line << '\n';
-  if (catalog.peers.empty()) std::cout << "- Built without peers; `bench/run.sh --install-peers` adds them\n";
+  if (catalog.versions.empty()) std::cout << "- Built without peers; `bench/run.sh --install-peers` adds them\n";
   if (has_amx()) std::cout << (flags().peer_amx ? "- The peers may use AMX\n" : "- The peers are held to AVX-512\n");
   std::cout << "- Times are medians of " << flags().rounds << " interleaved turns of about " << flags().turn_ms
             << " ms. Cold data rotates over " << flags().cold_mb << " MiB\n"

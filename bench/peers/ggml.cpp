@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <stdexcept>
 
@@ -57,7 +58,7 @@ class Graphs {
  public:
   Graphs(const Shape& shape, ggml_type type, ggml_backend_buffer_type_t buffer_type, std::size_t bytes,
          const std::vector<uint8_t>& weight)
-      : x_(activations<float>(shape.m, shape.k).data(), shape.m * shape.k * 4), y_(shape.m * shape.n * 4) {
+      : x_(activations<float>(shape).data(), shape.m * shape.k * 4), y_(shape.m * shape.n * 4) {
     const auto count = static_cast<std::size_t>(copy_count(shape, static_cast<int64_t>(bytes)));
     const std::size_t stride = GGML_PAD(bytes, std::size_t{64});
     ctx_ = make_context(count);
@@ -104,22 +105,35 @@ class Graphs {
   ggml_cplan plan_{};
 };
 
+struct Slab {
+  Copies codes;
+  Band exact;
+};
+
+// Kept, since the k-quants search for their scales.
+const Slab& quantized_slab(ggml_type type, int64_t k) {
+  static std::map<std::pair<ggml_type, int64_t>, Slab> slabs;
+  Slab& slab = slabs[{type, k}];
+  if (slab.exact) return slab;
+  std::vector<float> values = weights<float>(slab_rows, k);
+  slab.codes = Copies(slab_rows * static_cast<int64_t>(ggml_row_size(type, k)));
+  ggml_quantize_chunk(type, values.data(), slab.codes.at(0), 0, slab_rows, k, nullptr);
+  ggml_get_type_traits(type)->to_float(slab.codes.at(0), values.data(), slab_rows * k);
+  slab.exact = slab_bands(std::move(values), k);
+  return slab;
+}
+
 std::optional<Trial> matmul_trial(const Shape& shape, ggml_type type, ggml_backend_buffer_type_t buffer_type) {
   const std::size_t bytes = stored_bytes(shape, type, buffer_type);
   if (bytes == 0) return std::nullopt;
   const auto row_bytes = static_cast<int64_t>(ggml_row_size(type, shape.k));
-  std::vector<float> values = weights<float>(slab_rows, shape.k);
-  const Copies slab(slab_rows * row_bytes);
-  ggml_quantize_chunk(type, values.data(), slab.at(0), 0, slab_rows, shape.k, nullptr);
-  ggml_get_type_traits(type)->to_float(slab.at(0), values.data(), slab_rows * shape.k);
+  const Slab& slab = quantized_slab(type, shape.k);
   const auto graphs =
-      std::make_shared<Graphs>(shape, type, buffer_type, bytes, repeat_slab(slab.at(0), row_bytes, shape.n));
+      std::make_shared<Graphs>(shape, type, buffer_type, bytes, repeat_slab(slab.codes.at(0), row_bytes, shape.n));
 
   Trial trial;
   trial.run = [graphs](int64_t call) { graphs->run(call); };
-  trial.error = [shape, graphs, w = slab_bands(std::move(values), shape.k)] {
-    return matmul_error(shape, w, graphs->y());
-  };
+  trial.error = [shape, graphs, w = slab.exact] { return matmul_error(shape, w, graphs->y()); };
   trial.bytes = static_cast<double>(bytes);
   trial.flops = shape.flops();
   return trial;
@@ -157,7 +171,7 @@ void add_peers(Catalog& catalog) {
   for (int id = 0; id < GGML_TYPE_COUNT; ++id) {
     const auto type = static_cast<ggml_type>(id);
     const char* name = ggml_type_name(type);
-    if (name == nullptr || !matches({"mxfp4", "nvfp4", "q8_0"}, name)) continue;
+    if (name == nullptr || !matches({"mxfp4", "nvfp4", "q4_0", "q8_0", "q[2-6]_K"}, name)) continue;
     for (const auto& kind : buffer_types()) {
       catalog.peers.push_back({"ggml-" + (name + kind.first),
                                [type, kind](const Shape& shape) { return matmul_trial(shape, type, kind.second); }});

@@ -1,5 +1,5 @@
 # Adds each peer that is installed, in a Python environment or on CMAKE_PREFIX_PATH, to scant_bench.
-option(SCANT_BENCH_PEERS "Compare with ggml and PyTorch, where they are installed" ON)
+option(SCANT_BENCH_PEERS "Compare with ggml, PyTorch and oneDNN, where they are installed" ON)
 set(SCANT_BENCH_PYTHON "python3" CACHE STRING "The Python that has llama-cpp-python and torch")
 if(NOT SCANT_BENCH_PEERS)
   return()
@@ -37,4 +37,20 @@ if(torch_include AND torch_cpu AND torch_c10)
   target_link_libraries(scant_bench PRIVATE scant_bench_torch)
 else()
   message(STATUS "scant_bench: PyTorch was not found")
+endif()
+
+# PyTorch's wheel has oneDNN's headers, but keeps the library to itself.
+find_package(dnnl 3.7 CONFIG QUIET)
+find_package(OpenMP QUIET COMPONENTS CXX)
+if(TARGET DNNL::dnnl AND OpenMP_CXX_FOUND AND DNNL_CPU_RUNTIME STREQUAL "OMP")
+  message(STATUS "scant_bench: oneDNN from ${dnnl_DIR}")
+  add_library(scant_bench_onednn OBJECT peers/onednn.cpp)
+  target_include_directories(scant_bench_onednn PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(scant_bench_onednn PRIVATE scant::scant scant_warnings DNNL::dnnl)
+  target_compile_options(scant_bench_onednn PRIVATE ${OpenMP_CXX_FLAGS})
+  # A build from conda needs the newer runtime libraries that lie beside it.
+  target_link_options(scant_bench PRIVATE ${OpenMP_CXX_FLAGS} -L$<TARGET_FILE_DIR:DNNL::dnnl>)
+  target_link_libraries(scant_bench PRIVATE scant_bench_onednn)
+else()
+  message(STATUS "scant_bench: oneDNN with OpenMP was not found")
 endif()

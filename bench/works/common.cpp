@@ -54,6 +54,12 @@ std::vector<std::string> matmul_limits(const Shape& shape) {
   return {"limit-f32", "limit-int16"};
 }
 
+Target matmul_target(const Shape& shape, double many_rows_ratio) {
+  if (shape.m == 1) return {1.5, 0.8};
+  if (shape.m == 16) return {1.3};
+  return {shape.m == 512 ? many_rows_ratio : 0};
+}
+
 Block::Block(scant::Layout layout, const Shape& shape)
     : layout_(layout),
       storage_(checked(scant::storage(layout, shape.n, shape.k))),
@@ -85,8 +91,8 @@ Band bands_of(const scant::Operand& w) {
 }
 
 Trial matmul_trial(const Shape& shape, const Copies& memory, std::vector<scant::Operand> operands, int64_t bytes,
-                   const scant::MatmulOptions& options) {
-  const Copies x_memory(activations<scant::BF16>(shape.m, shape.k).data(), shape.m * shape.k * 2);
+                   const scant::MatmulOptions& options, const Band& exact) {
+  const Copies x_memory(activations<scant::BF16>(shape).data(), shape.m * shape.k * 2);
   const Copies y_memory(shape.m * shape.n * 4);
   const scant::Operand x = scant::view(x_memory.as<scant::BF16>(), {shape.m, shape.k});
   const scant::MutView y = scant::view(y_memory.as<float>(), {shape.m, shape.n});
@@ -96,7 +102,7 @@ Trial matmul_trial(const Shape& shape, const Copies& memory, std::vector<scant::
   trial.peak = trial.kernel.find("int16") != std::string::npos ? "limit-int16" : "limit-f32";
   trial.bytes = static_cast<double>(bytes);
   trial.flops = shape.flops();
-  trial.error = [shape, memory, y_memory, w = bands_of(operands.front())] {
+  trial.error = [shape, memory, y_memory, w = exact ? exact : bands_of(operands.front())] {
     return matmul_error(shape, w, y_memory.as<float>());
   };
   trial.run = [memory, x_memory, y_memory, x, y, options, w = std::move(operands)](int64_t call) {

@@ -20,6 +20,9 @@ std::vector<Shape> matmul_sweep_shapes();
 // The read bandwidth for cold weights, and the peaks of arithmetic for more than one row.
 std::vector<std::string> matmul_limits(const Shape& shape);
 
+// For weights that are narrower than the activations. The ratio at 512 rows depends on the kind of peer.
+Target matmul_target(const Shape& shape, double many_rows_ratio);
+
 // A quantized matrix's tensors, one after another in a block that can be copied whole.
 class Block {
  public:
@@ -40,8 +43,9 @@ class Block {
 // Dequantized by the reference, so that a tuned decoder does not check itself.
 Band bands_of(const scant::Operand& w);
 
-// bf16 activations times each operand in turn, into f32. The operands view `memory`.
+// bf16 activations times each operand in turn, into f32. The operands view `memory`. `exact` stands in for
+// bands_of() where that cannot cut them.
 Trial matmul_trial(const Shape& shape, const Copies& memory, std::vector<scant::Operand> operands, int64_t bytes,
-                   const scant::MatmulOptions& options = {});
+                   const scant::MatmulOptions& options = {}, const Band& exact = {});
 
 }  // namespace bench

@@ -22,12 +22,6 @@ Side scaled_side(const char* name, scant::Layout layout, bool quantize_activatio
           }};
 }
 
-Target target_for(const Shape& shape, double many_rows_ratio) {
-  if (shape.m == 1) return {1.5, 0.8};
-  if (shape.m == 16) return {1.3};
-  return {shape.m == 512 ? many_rows_ratio : 0};
-}
-
 Work weight_only(const char* name, scant::Layout layout, std::function<Rivals(const Shape&)> rivals) {
   return {scaled_side(name, layout, false), target_shapes({1, 16, 512}), matmul_sweep_shapes(), std::move(rivals),
           0.01};
@@ -35,13 +29,13 @@ Work weight_only(const char* name, scant::Layout layout, std::function<Rivals(co
 
 Work fp4(const char* name, scant::Layout layout, const char* peers) {
   return weight_only(name, layout, [peers](const Shape& shape) {
-    return Rivals{{peers}, matmul_limits(shape), target_for(shape, 1.8)};
+    return Rivals{{peers}, matmul_limits(shape), matmul_target(shape, 1.8)};
   });
 }
 
 // No peer has FP8 weights. With few rows 8-bit integers read as many bytes; with many, dense arithmetic sets the pace.
 Rivals fp8_rivals(const Shape& shape) {
-  Rivals rivals{{"torch-f32", "torch-bf16"}, matmul_limits(shape), target_for(shape, 0.9)};
+  Rivals rivals{{"torch-f32", "torch-bf16"}, matmul_limits(shape), matmul_target(shape, 0.9)};
   if (is_cold(shape)) rivals.peers = {"ggml-q8_0*", "torch-int8-*"};
   return rivals;
 }
