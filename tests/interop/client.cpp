@@ -5,9 +5,12 @@
 //       activations quantized by the call) and P.input_scale. The metadata gives each layer's layout, or its refusal.
 //   scaled_mm IN OUT       multiplies IN's layer "a" by its layer "b"
 //   copy IN OUT            rewrites every tensor, and each matrix's transpose as NAME.t
+//   gptq IN FOLDER PLAN    writes IN's model as a GPTQ folder. PLAN's metadata maps the prefixes to quantize to
+//                          "FORMAT BITS GROUP_SIZE sym|asym". Layers that are quantized already stay so.
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -67,7 +70,8 @@ void run_matrix(const Context& ctx, const std::string& prefix, const Operand& w,
   require(dequantize(ctx, w, results.add(prefix + ".weight", {w.rows(), w.cols()})));
   require(matmul(ctx, x, w, results.add(prefix + ".y", {x.shape()[0], w.rows()}), options));
   // A cropped K need not fill the activations' blocks.
-  if (w.layout().scaling == Scaling::none || !storage(w.layout(), 1, w.cols()).ok()) return;
+  const Scaling scaling = w.layout().scaling;
+  if (scaling == Scaling::none || scaling == Scaling::gptq || !storage(w.layout(), 1, w.cols()).ok()) return;
   options.quantize_activations = true;
   require(matmul(ctx, x, w, results.add(prefix + ".y_quantized", {x.shape()[0], w.rows()}), options));
 }
@@ -123,6 +127,34 @@ void run_copy(const std::string& in, const std::string& out) {
   require(io::write_safetensors(out, tensors, file.metadata()));
 }
 
+Quantized quantized_as(const Context& ctx, const View& weight, const std::string& recipe) {
+  GptqLayout layout;
+  std::string format;
+  std::string grid;
+  std::istringstream(recipe) >> format >> layout.bits >> layout.group_size >> grid;
+  layout.format = take(parse<GptqFormat>(format));
+  return take(quantized(ctx, weight, layout, {grid == "sym"}));
+}
+
+void run_gptq(const Context& ctx, const std::string& in, const std::string& folder, const std::string& plan_path) {
+  const auto model = take(io::Checkpoint::open(in));
+  const std::map<std::string, std::string> plan = take(io::Safetensors::open(plan_path)).metadata();
+  std::vector<io::Layer> loaded;
+  std::vector<Quantized> made;
+  std::vector<io::NamedLayer> layers;
+  for (const std::string& prefix : model.layers()) {
+    const io::Layer& layer = loaded.emplace_back(take(model.layer(prefix)));
+    layers.push_back({prefix, layer.weight(), layer.bias()});
+    if (plan.count(prefix) == 0) continue;
+    layers.back().weight = made.emplace_back(quantized_as(ctx, layer.weight().data(), plan.at(prefix))).operand();
+  }
+  std::vector<io::NamedView> rest;
+  for (const std::string& each : model.names()) {
+    if (!model.layer(each.substr(0, each.rfind('.'))).ok()) rest.push_back({each, take(model.tensor(each))});
+  }
+  require(io::write_gptq_checkpoint(folder, layers, rest, {in + "/config.json"}));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -133,6 +165,8 @@ int main(int argc, char** argv) {
     run_scaled_mm(cpu::context(), args[1], args[2]);
   } else if (args.size() == 3 && args[0] == "copy") {
     run_copy(args[1], args[2]);
+  } else if (args.size() == 4 && args[0] == "gptq") {
+    run_gptq(cpu::context(), args[1], args[2], args[3]);
   } else {
     require({StatusCode::invalid_argument, "usage: see the top of tests/interop/client.cpp"});
   }

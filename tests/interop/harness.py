@@ -65,6 +65,11 @@ class Client:
         self.run("layers", checkpoint, given, written, *(f"{key}={value}" for key, value in options.items()))
         return Results.load(written)
 
+    def gptq(self, model: Path, folder: Path, plan: dict[str, str]) -> None:
+        """`plan` maps prefixes to "FORMAT BITS GROUP_SIZE sym|asym"."""
+        save_file({"unused": torch.zeros(1)}, self.scratch / "plan.safetensors", plan or None)
+        self.run("gptq", model, folder, self.scratch / "plan.safetensors")
+
     def layers_of(self, tensors: dict[str, torch.Tensor], x: torch.Tensor, **options: str | int) -> Results:
         """For tensors that need no config."""
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, self.scratch / "model.safetensors")
