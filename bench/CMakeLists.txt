@@ -17,7 +17,8 @@ add_executable(scant_bench
   works/scaled_matmul.cpp
   works/gptq_matmul.cpp
   works/dense_matmul.cpp
-  works/quantize.cpp)
+  works/quantize.cpp
+  works/pack.cpp)
 target_include_directories(scant_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(scant_bench PRIVATE scant::scant scant_warnings benchmark::benchmark Threads::Threads)
 
