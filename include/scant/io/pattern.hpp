@@ -36,7 +36,7 @@ struct Pattern {
       return fail(StatusCode::invalid_file, "pattern ", in_quotes(text), " cannot be matched against a name of ",
                   name.size(), " bytes; the limit is ", max_pattern_subject);
     }
-    return run(*this, name, least(steps, max_pattern_steps) / (1 + bytes / 1024));
+    return run(*this, name, least(steps, max_pattern_steps) / (1 + bytes / 256));
   }
 };
 
