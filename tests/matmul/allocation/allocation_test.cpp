@@ -10,6 +10,7 @@
 #include "scant/thread_pool.hpp"
 #include "support/assertions.hpp"
 #include "support/executors.hpp"
+#include "support/gptq_oracle.hpp"
 #include "support/products.hpp"
 #include "support/targets.hpp"
 
@@ -108,12 +109,10 @@ void await_workers(ThreadPool& pool) {
   });
 }
 
-void expect_no_allocation(const Target& target, const Executor& executor, const Product& p) {
-  const Operand x = p.x.operand();
-  const Operand w = p.w.operand();
-  const Grid out(DType::bf16, p.x.rows, p.w.rows);
+void expect_no_allocation(const Target& target, const Executor& executor, const Operand& x, const Operand& w,
+                          MatmulOptions options) {
+  const Grid out(DType::bf16, x.rows(), w.rows());
   const MutView y = out.view();
-  MatmulOptions options = p.all_options();
   options.backend = backend_of(target);
   Context owning = target.make(executor, {});
   const Result<MatmulPlan> plan = plan_matmul(owning, x, w, y, options);
@@ -121,8 +120,13 @@ void expect_no_allocation(const Target& target, const Executor& executor, const 
   ASSERT_TRUE(succeeded(owning.reserve(plan->workspace_bytes())));
   const Grid scratch(DType::u8, 1, plan->workspace_bytes());
   const Context lent = target.make(executor, {scratch.view().data(), scratch.cols()});
-  EXPECT_EQ(allocations_in([&] { return matmul(lent, x, w, y, options); }), 0) << p;
-  EXPECT_EQ(allocations_in([&] { return matmul(owning, *plan, x, w, y, options); }), 0) << p;
+  EXPECT_EQ(allocations_in([&] { return matmul(lent, x, w, y, options); }), 0);
+  EXPECT_EQ(allocations_in([&] { return matmul(owning, *plan, x, w, y, options); }), 0);
+}
+
+void expect_no_allocation(const Target& target, const Executor& executor, const Product& p) {
+  SCOPED_TRACE(p);
+  expect_no_allocation(target, executor, p.x.operand(), p.w.operand(), p.all_options());
 }
 
 TEST_P(Allocation, IsSeenByTheCounter) {
@@ -151,6 +155,25 @@ TEST_P(Allocation, NoneInMatmul) {
       }
       // Large enough to be split.
       expect_no_allocation(GetParam(), pool.executor(), random_product({bf16, nvfp4}, {m, 403, 1024}));
+    }
+  }
+}
+
+TEST_P(Allocation, NoneWithAGptqLayer) {
+  const std::string_view backend = backend_of(GetParam());
+  ThreadPool pool(3);
+  await_workers(pool);
+  const Context ctx = GetParam().make(pool.executor(), {});
+  for (const Grouping grouping : {Grouping::natural, Grouping::shuffled}) {
+    const PackedLayer layer = random_layer({GptqFormat::gptq_p, 5, 128}, 131, 512, grouping).packed();
+    EXPECT_EQ(allocations_in([&] { return layer.uncropped().status(); }), 0);
+    const RepackedLayer sorted = run_repack(GetParam(), layer.operand());
+    const Grid y(DType::f32, layer.rows, layer.cols);
+    for (const Operand& w : {layer.operand(), sorted.operand}) {
+      EXPECT_EQ(allocations_in([&] { return dequantize(ctx, w, y.view(), {backend}); }), 0);
+      for (const int64_t m : {1, 5}) {
+        expect_no_allocation(GetParam(), pool.executor(), random_matrix(bf16, m, layer.cols, 1).operand(), w, {});
+      }
     }
   }
 }

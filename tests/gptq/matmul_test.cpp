@@ -1,0 +1,158 @@
+// Every kind of layer, and shapes on both sides of each edge in the kernels.
+#include "scant/matmul.hpp"
+#include "support/assertions.hpp"
+#include "support/gptq_oracle.hpp"
+#include "support/targets.hpp"
+
+namespace scant::test {
+namespace {
+
+SCANT_TARGET_SUITE(GptqMatmul, targets_and_reference());
+SCANT_TARGET_SUITE(GptqEdges, all_targets());
+
+constexpr GptqLayout four_bits{GptqFormat::gptq, 4, 128};
+
+void expect_right_for_few_and_many_rows(const Target& target, const PlainLayer& w) {
+  for (const int64_t m : gptq_few_and_many_rows) EXPECT_TRUE(multiplies(target, {m, w}));
+}
+
+TEST_P(GptqMatmul, TakesEveryFormatAndWidth) {
+  for (const GptqLayout layout : every_gptq_layout(128))
+    expect_right_for_few_and_many_rows(GetParam(), random_layer(layout, 32, 288));
+}
+
+TEST_P(GptqMatmul, TakesAnyGroupSize) {
+  int turn = 0;
+  for (const int64_t size : {-1, 1, 16, 24, 32, 64, 96, 128, 160, 256, 416, 1000, 1024}) {
+    for (const GptqLayout layout : gptq_decoder_layouts(size)) {
+      // Most sizes leave a short last group.
+      EXPECT_TRUE(multiplies(GetParam(), {gptq_few_and_many_rows[turn++ % 2], random_layer(layout, 9, 416)}));
+    }
+    ++turn;
+    expect_right_for_few_and_many_rows(GetParam(), random_layer({GptqFormat::gptq, 4, size}, 8, 544));
+  }
+}
+
+TEST_P(GptqMatmul, TakesTheLargestGroupSize) {
+  PlainLayer w = random_layer({GptqFormat::gptq, 4, -1}, 8, 160);
+  for (const int64_t size : {int64_t{1} << 32, INT64_MAX}) {
+    w.layout.group_size = size;
+    expect_right_for_few_and_many_rows(GetParam(), w);
+  }
+}
+
+TEST_P(GptqMatmul, FollowsAnyGIdx) {
+  for (const GptqLayout layout : gptq_decoder_layouts(32)) {
+    for (const Grouping grouping : {Grouping::spelled, Grouping::shuffled, Grouping::uneven, Grouping::runs}) {
+      expect_right_for_few_and_many_rows(GetParam(), random_layer(layout, 9, 160, grouping));
+    }
+  }
+}
+
+TEST_P(GptqMatmul, PaddingNeverEntersAResult) {
+  for (const GptqLayout layout : {GptqLayout{GptqFormat::gptq_p, 5, 32}, {GptqFormat::gptq, 4, 128}}) {
+    for (const Grouping grouping : {Grouping::natural, Grouping::shuffled}) {
+      const PlainLayer whole = random_layer(layout, 64, 288, grouping);
+      for (const Shape kept : {Shape{0, 1, 1}, {0, 17, 31}, {0, 33, 97}, {0, 7, 129}, {0, 3, 255}}) {
+        expect_right_for_few_and_many_rows(GetParam(), cropped(whole, kept.n, kept.k));
+      }
+    }
+  }
+}
+
+TEST_P(GptqMatmul, TakesEveryDtypeOfXAndScales) {
+  for (const DType of_scales : wide_dtypes) {
+    for (const Grouping grouping : {Grouping::natural, Grouping::shuffled}) {
+      const PlainLayer w = random_layer(four_bits, 24, 160, grouping, of_scales);
+      for (const DType of_x : wide_dtypes) {
+        for (const int64_t m : gptq_few_and_many_rows) EXPECT_TRUE(multiplies(GetParam(), {m, w, of_x}));
+      }
+    }
+  }
+}
+
+TEST_P(GptqMatmul, AddsTheBiasAndRoundsOnce) {
+  for (const int64_t m : gptq_few_and_many_rows) {
+    LayerProduct p(m, random_layer(four_bits, 21, 160));
+    for (const DType of_bias : wide_dtypes) {
+      p.bias = random_bias(of_bias, 21);
+      for (const DType out : wide_dtypes) {
+        p.out = out;
+        EXPECT_TRUE(multiplies(GetParam(), p));
+      }
+    }
+  }
+}
+
+TEST_P(GptqMatmul, FullPrecisionKeepsEveryBitOfX) {
+  for (const GptqLayout layout : gptq_decoder_layouts(64)) {
+    for (const int64_t m : gptq_few_and_many_rows) {
+      LayerProduct p(m, random_layer(layout, 19, 160, Grouping::natural, DType::f32), DType::f32);
+      p.full_precision = true;
+      EXPECT_TRUE(multiplies(GetParam(), p));
+    }
+  }
+}
+
+TEST_P(GptqMatmul, NoRowsNeedNoMemory) {
+  const PackedLayer layer = random_layer(four_bits, 16, 32).packed();
+  MatmulOptions options;
+  options.backend = backend_of(GetParam());
+  float* none = nullptr;
+  EXPECT_TRUE(
+      succeeded(matmul(GetParam().make({}, {}), view(none, {0, 32}), layer.operand(), view(none, {0, 16}), options)));
+}
+
+TEST_P(GptqEdges, EachSmallNumberOfRows) {
+  for (const GptqLayout layout : gptq_decoder_layouts(64)) {
+    const PlainLayer w = random_layer(layout, 72, 160);
+    for (const int64_t m : {1, 2, 3, 4, 5, 6, 11, 13}) EXPECT_TRUE(multiplies(GetParam(), {m, w}));
+  }
+}
+
+TEST_P(GptqEdges, SlabsOfRows) {
+  for (const Grouping grouping : {Grouping::natural, Grouping::shuffled}) {
+    const PlainLayer w = random_layer({GptqFormat::gptq_p, 4, 32}, 8, 64, grouping);
+    for (const int64_t m : {512, 517, 1033}) EXPECT_TRUE(multiplies(GetParam(), {m, w}));
+  }
+}
+
+TEST_P(GptqEdges, VectorsAndStripsOfColumns) {
+  for (const GptqLayout layout : gptq_decoder_layouts(32)) {
+    for (const int64_t n : {1, 4, 8, 12, 16, 17, 40, 63, 64, 68, 112}) {
+      expect_right_for_few_and_many_rows(GetParam(), random_layer(layout, n, 64));
+    }
+  }
+}
+
+TEST_P(GptqEdges, BlocksOfColumns) {
+  for (const GptqLayout layout : {GptqLayout{GptqFormat::gptq, 4, 32}, {GptqFormat::gptq_p, 7, 32}}) {
+    for (const int64_t n : {256, 264, 530}) EXPECT_TRUE(multiplies(GetParam(), {7, random_layer(layout, n, 64)}));
+    for (const int64_t n : {2048, 2056, 4130}) EXPECT_TRUE(multiplies(GetParam(), {1, random_layer(layout, n, 64)}));
+  }
+}
+
+TEST_P(GptqEdges, BlocksSpansAndSlabsOfInputs) {
+  for (const int64_t size : {96, 128}) {
+    for (const int64_t k : {32, 64, 96, 128, 160, 255, 512, 513, 1120}) {
+      expect_right_for_few_and_many_rows(GetParam(), random_layer({GptqFormat::gptq_p, 6, size}, 17, k));
+    }
+  }
+}
+
+// Otherwise the tests above could pass on the reference alone.
+TEST_P(GptqEdges, AreThoseOfTheCpuBackEnd) {
+  for (const Grouping grouping : {Grouping::natural, Grouping::uneven}) {
+    for (const GptqLayout layout : every_gptq_layout(24)) {
+      const LayerProduct p(1, random_layer(layout, 32, 64, grouping));
+      const PackedLayer layer = p.w.packed();
+      const Result<MatmulPlan> plan =
+          plan_matmul(GetParam().make({}, {}), p.x.view(), layer.operand(), Grid(DType::f32, 1, 32).view());
+      ASSERT_TRUE(succeeded(plan));
+      ASSERT_STREQ(plan->backend(), "cpu") << p;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace scant::test

@@ -1,0 +1,226 @@
+#include "support/gptq_layer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "support/assertions.hpp"
+#include "support/formats.hpp"
+#include "support/random.hpp"
+
+namespace scant::test {
+namespace {
+
+constexpr uint32_t nan_bits = 0xFFFFFFFF;  // in f32, and its low half in f16 and bf16
+
+std::size_t as_index(int64_t i) { return static_cast<std::size_t>(i); }
+int64_t steps_in(int64_t size, int64_t step) { return (size + step - 1) / step; }
+
+// Where bit j of code i lies among the bits of the packed words.
+int64_t place_of_bit(GptqLayout layout, int64_t i, int j) {
+  if (layout.format != GptqFormat::gptq_p) return i * layout.bits + j;
+  int start = 0;
+  int width = 8;
+  for (; width > layout.bits - start || j >= start + width; width /= 2) {
+    if (width <= layout.bits - start) start += width;
+  }
+  return (i / 32 * layout.bits + start) * 32 + i % 32 * width + j - start;
+}
+
+// Packs sequences of one length.
+class BitPacker {
+ public:
+  BitPacker(GptqLayout layout, int64_t length) : bits_(layout.bits), length_(length) {
+    for (int64_t i = 0; i < length; ++i) {
+      for (int j = 0; j < bits_; ++j) places_.push_back(as_index(place_of_bit(layout, i, j)));
+    }
+  }
+
+  template <class Code>
+  std::vector<uint32_t> operator()(const Code& code_at) const {
+    std::vector<uint32_t> words(places_.size() / 32);
+    const std::size_t* place = places_.data();
+    for (int64_t i = 0; i < length_; ++i) {
+      const uint32_t code = code_at(i);
+      for (int j = 0; j < bits_; ++j, ++place) words[*place / 32] |= (code >> j & 1U) << (*place % 32);
+    }
+    return words;
+  }
+
+ private:
+  int bits_;
+  int64_t length_;
+  std::vector<std::size_t> places_;
+};
+
+Grid packed_codes(const PlainLayer& layer, Placement placement) {
+  const BitPacker packer(layer.layout, layer.codes.rows());
+  Grid qweight(DType::i32, layer.codes.rows() * layer.layout.bits / 32, layer.codes.cols(), placement);
+  for (int64_t n = 0; n < qweight.cols(); ++n) {
+    int64_t row = 0;
+    for (const uint32_t word : packer([&](int64_t k) { return layer.codes.get(k, n); })) qweight.set(row++, n, word);
+  }
+  return qweight;
+}
+
+// What v1's writers subtract from a whole word, so that a zero point of 0 borrows from its neighbour.
+uint32_t v1_subtrahend(int bits) {
+  switch (bits) {
+    case 2: return 0x55555555;
+    case 4: return 0x11111111;
+    case 8: return 0x01010101;
+    default: return 0;
+  }
+}
+
+Grid packed_zeros(const PlainLayer& layer, Placement placement) {
+  const int bits = layer.layout.bits;
+  const bool is_v1 = layer.layout.format == GptqFormat::gptq;
+  const BitPacker packer(layer.layout, layer.zeros.cols());
+  Grid qzeros(DType::i32, layer.zeros.rows(), layer.zeros.cols() * bits / 32, placement);
+  for (int64_t g = 0; g < qzeros.rows(); ++g) {
+    const auto stored = [&](int64_t n) {
+      return is_v1 && bits == 3 ? (layer.zeros.get(g, n) + 7) % 8 : layer.zeros.get(g, n);
+    };
+    int64_t col = 0;
+    for (const uint32_t word : packer(stored)) qzeros.set(g, col++, word - (is_v1 ? v1_subtrahend(bits) : 0));
+  }
+  return qzeros;
+}
+
+PlainLayer blank_layer(GptqLayout layout, int64_t rows, int64_t cols, DType scale_dtype) {
+  const int64_t step = 32 % layout.bits == 0 ? 32 / layout.bits : 32;
+  const int64_t n = steps_in(rows, step) * step;
+  const int64_t k = steps_in(cols, 32) * 32;
+  const int64_t groups = layout.group_size == -1 ? 1 : steps_in(k, layout.group_size);
+  return {layout, rows, cols, Grid(DType::u8, k, n), Grid(DType::u8, groups, n), Grid(scale_dtype, groups, n), {}};
+}
+
+Grid random_g_idx(const PlainLayer& layer, Grouping grouping, Random& random) {
+  const int last = static_cast<int>(layer.scales.rows()) - 1;
+  std::vector<int64_t> groups;
+  for (int64_t k = 0; k < layer.codes.rows(); ++k) {
+    const int drawn = random.between(random.between(0, last), last);
+    const bool is_even = grouping == Grouping::spelled || grouping == Grouping::shuffled;
+    groups.push_back(is_even ? layer.group_of(k) : drawn - static_cast<int>(drawn % 3 == 1));
+  }
+  if (grouping == Grouping::runs) std::sort(groups.begin(), groups.end());
+  for (std::size_t i = groups.size() - 1; grouping == Grouping::shuffled && i > 0; --i) {
+    std::swap(groups[i], groups[as_index(random.between(0, static_cast<int>(i)))]);
+  }
+  Grid g_idx(DType::i32, 1, layer.codes.rows());
+  for (int64_t k = 0; k < g_idx.cols(); ++k) g_idx.set(0, k, static_cast<uint32_t>(groups[as_index(k)]));
+  return g_idx;
+}
+
+void randomize(Grid& codes, int bits, Random& random) {
+  for (int64_t r = 0; r < codes.rows(); ++r) {
+    for (int64_t c = 0; c < codes.cols(); ++c) codes.set(r, c, random.bits() >> (32 - bits));
+  }
+}
+
+}  // namespace
+
+std::vector<GptqLayout> every_gptq_layout(int64_t group_size) {
+  std::vector<GptqLayout> layouts;
+  for (const GptqFormat format : {GptqFormat::gptq, GptqFormat::gptq_v2, GptqFormat::gptq_p}) {
+    for (int bits = 2; bits <= 8; ++bits) {
+      if (format == GptqFormat::gptq_p || bits < 5 || bits == 8) layouts.push_back({format, bits, group_size});
+    }
+  }
+  return layouts;
+}
+
+std::vector<GptqLayout> gptq_decoder_layouts(int64_t group_size) {
+  std::vector<GptqLayout> layouts{{GptqFormat::gptq, 3, group_size}};
+  for (int bits = 2; bits <= 8; ++bits) layouts.push_back({GptqFormat::gptq_p, bits, group_size});
+  return layouts;
+}
+
+Result<Operand> PackedLayer::uncropped() const {
+  return gptq(layout, qweight.view(), qzeros.view(), scales.view(), g_idx.present() ? g_idx.view().at(0) : MutView());
+}
+
+Operand PackedLayer::operand() const {
+  const Result<Operand> whole = uncropped();
+  const Result<Operand> part = whole.ok() ? whole->cropped(rows, cols) : whole;
+  EXPECT_TRUE(succeeded(part));
+  return part.ok() ? *part : Operand();
+}
+
+int64_t PlainLayer::group_of(int64_t k) const {
+  if (g_idx.present()) return g_idx.get(0, k);
+  return layout.group_size == -1 ? 0 : k / layout.group_size;
+}
+
+std::vector<double> PlainLayer::values() const {
+  std::vector<double> all(as_index(rows * cols));
+  for (int64_t n = 0; n < rows; ++n) {
+    int64_t group = -1;
+    double scale = 0;
+    double zero = 0;
+    for (int64_t k = 0; k < cols; ++k) {
+      if (const int64_t next = group_of(k); next != group) {
+        group = next;
+        scale = scales.value(group, n);
+        zero = zeros.get(group, n);
+      }
+      all[as_index(n * cols + k)] = scale * (codes.get(k, n) - zero);
+    }
+  }
+  return all;
+}
+
+PackedLayer PlainLayer::packed(const LayerPlacement& where) const {
+  return {layout,
+          rows,
+          cols,
+          packed_codes(*this, where.qweight),
+          packed_zeros(*this, where.qzeros),
+          scales.placed(where.scales),
+          g_idx.placed(where.g_idx)};
+}
+
+std::ostream& operator<<(std::ostream& out, const PlainLayer& layer) {
+  return out << name(layer.layout.format) << " [" << layer.rows << ", " << layer.cols << "] with " << layer.layout.bits
+             << " bits, groups of " << layer.layout.group_size << ", " << name(layer.scales.dtype()) << " scales"
+             << (layer.g_idx.present() ? " and g_idx" : "");
+}
+
+PlainLayer random_layer(GptqLayout layout, int64_t rows, int64_t cols, Grouping grouping, DType scale_dtype) {
+  PlainLayer layer = blank_layer(layout, rows, cols, scale_dtype);
+  Random random(static_cast<uint64_t>((rows * 10007 + cols) * 1009 + layout.group_size * 9 + layout.bits));
+  randomize(layer.codes, layout.bits, random);
+  randomize(layer.zeros, layout.bits, random);
+  if (grouping != Grouping::natural) layer.g_idx = random_g_idx(layer, grouping, random);
+  for (int64_t g = 0; g < layer.scales.rows(); ++g) {
+    for (int64_t n = 0; n < layer.scales.cols(); ++n) {
+      const double mantissa = 1 + std::ldexp(random.bits(), -32);
+      const double size = std::ldexp(mantissa, -layout.bits - random.between(0, 2));
+      layer.scales.set_value(g, n, random.between(0, 3) == 0 ? -size : size);
+    }
+  }
+  return cropped(layer, rows, cols);
+}
+
+PlainLayer filled_layer(GptqLayout layout, int64_t rows, int64_t cols, uint32_t code, uint32_t zero, double scale) {
+  PlainLayer layer = blank_layer(layout, rows, cols, DType::f16);
+  layer.codes.fill(code);
+  layer.zeros.fill(zero);
+  layer.scales.fill(code_of(DType::f16, scale));
+  return layer;
+}
+
+PlainLayer cropped(PlainLayer layer, int64_t rows, int64_t cols) {
+  layer.rows = rows;
+  layer.cols = cols;
+  layer.scales = layer.scales.placed(Placement::packed);
+  std::vector<bool> is_used(as_index(layer.scales.rows()));
+  for (int64_t k = 0; k < cols; ++k) is_used[as_index(layer.group_of(k))] = true;
+  for (int64_t g = 0; g < layer.scales.rows(); ++g) {
+    for (int64_t n = is_used[as_index(g)] ? rows : 0; n < layer.scales.cols(); ++n) layer.scales.set(g, n, nan_bits);
+  }
+  return layer;
+}
+
+}  // namespace scant::test
