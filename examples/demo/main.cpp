@@ -14,9 +14,11 @@
 
 namespace {
 
-constexpr std::pair<const char*, scant::Layout> formats[] = {
-    {"f32", {scant::DType::f32, scant::Scaling::none}},
-    {"bf16", {scant::DType::bf16, scant::Scaling::none}},
+constexpr scant::GptqLayout planar(int bits) { return {scant::GptqFormat::gptq_p, bits, 128}; }
+
+constexpr std::pair<const char*, demo::Format> formats[] = {
+    {"f32", scant::Layout{scant::DType::f32, scant::Scaling::none}},
+    {"bf16", scant::Layout{scant::DType::bf16, scant::Scaling::none}},
     {"FP8 per tensor", scant::fp8_per_tensor},
     {"FP8 per row", scant::fp8_per_row},
     {"FP8 1x128", scant::fp8_1x128},
@@ -24,12 +26,20 @@ constexpr std::pair<const char*, scant::Layout> formats[] = {
     {"MXFP8", scant::mxfp8},
     {"MXFP4", scant::mxfp4},
     {"NVFP4", scant::nvfp4},
+    {"GPTQ 8 bits", planar(8)},
+    {"GPTQ 7 bits", planar(7)},
+    {"GPTQ 6 bits", planar(6)},
+    {"GPTQ 5 bits", planar(5)},
+    {"GPTQ 4 bits", planar(4)},
+    {"GPTQ 3 bits", planar(3)},
+    {"GPTQ 2 bits", planar(2)},
 };
 
 // Takes generated weights for a null path.
 int run(const char* path) {
   scant::ThreadPool pool;
-  const scant::Context ctx = scant::cpu::context<scant::Ops::quant | scant::Ops::matmul>(pool.executor());
+  const scant::Context ctx =
+      scant::cpu::context<scant::Ops::quant | scant::Ops::gptq | scant::Ops::matmul>(pool.executor());
   std::fprintf(stderr, "%s the weights\n", path != nullptr ? "loading" : "generating");
   const demo::Model model = path != nullptr ? demo::load_model(ctx, path) : demo::generate_model(ctx);
   demo::print_model(model);

@@ -15,54 +15,13 @@ using scant::Tensor;
 
 constexpr int64_t error_rows = 8;
 
-// A matrix in memory that the caller owns, as an engine would hold it.
-class Converted {
- public:
-  Converted(scant::Layout layout, const scant::Dims& shape) : layout_(layout) {
-    if (dense()) {
-      data_ = or_throw(Tensor::zeros(layout.format, shape));
-      return;
-    }
-    const scant::Storage need = or_throw(scant::storage(layout, shape[0], shape[1]));
-    data_ = or_throw(Tensor::zeros(need.data_dtype, need.data_shape));
-    scale_ = or_throw(Tensor::zeros(need.scale_dtype, need.scale_shape));
-    if (layout.scaling == scant::Scaling::block_1x16) global_scale_ = or_throw(Tensor::zeros(scant::DType::f32, {1}));
-  }
-
-  void fill(const scant::Context& ctx, const scant::View& w) {
-    or_throw(dense() ? scant::cast(ctx, w, data_.view())
-                     : scant::quantize(ctx, w, layout_, {data_.view(), scale_.view(), global_scale_.view()}));
-  }
-
-  Operand operand() const {
-    if (dense()) return data_.view();
-    return or_throw(scant::scaled(layout_, data_.view(), scale_.view(), global_scale_.view()));
-  }
-
-  int64_t bytes() const {
-    int64_t sum = 0;
-    for (const scant::View& part : {data_.view(), scale_.view(), global_scale_.view()}) {
-      sum += part.size() * scant::size_of(part.dtype());
-    }
-    return sum;
-  }
-
- private:
-  bool dense() const { return layout_.scaling == scant::Scaling::none; }
-
-  scant::Layout layout_;
-  Tensor data_;
-  Tensor scale_;
-  Tensor global_scale_;
-};
-
-// The best of up to 20 passes, or of as many as start within 0.3 s.
+// The best of up to 20 passes, or of as many as start within 0.15 s.
 template <class Pass>
 double best_seconds(const Pass& pass) {
   using Clock = std::chrono::steady_clock;
   double best = std::numeric_limits<double>::infinity();
   double spent = 0;
-  for (int passes = 0; passes < 20 && spent < 0.3; ++passes) {
+  for (int passes = 0; passes < 20 && spent < 0.15; ++passes) {
     const auto start = Clock::now();
     pass();
     const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
@@ -95,7 +54,7 @@ Meter::Meter(const scant::Context& ctx, const Model& model) : ctx_(ctx), model_(
   }
 }
 
-Measurement Meter::measure(const std::string& format, scant::Layout layout) {
+Measurement Meter::measure(const std::string& format, const Format& layout) {
   Measurement m;
   m.format = format;
   const std::size_t count = model_.weights.size();

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "converted.hpp"
 #include "model.hpp"
 
 namespace demo {
@@ -30,8 +31,7 @@ class Meter {
   // Computes the products with the unquantized weights, which each format is judged against.
   Meter(const scant::Context& ctx, const Model& model);
 
-  // A layout with no scaling stands for a dense format.
-  Measurement measure(const std::string& format, scant::Layout layout);
+  Measurement measure(const std::string& format, const Format& layout);
 
  private:
   scant::View input_for(const scant::Operand& w, int64_t rows) const;

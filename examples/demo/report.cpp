@@ -48,7 +48,8 @@ void print_table(const Model& model, const std::vector<Measurement>& rows) {
   std::puts(
       "\nerror     relative L2 of x * w^T against the unquantized w, for random bf16 x; the mean over the matrices"
       "\nquantize  billions of weights converted in a second; for f32 and bf16, a plain cast"
-      "\n1 row     one pass over all the matrices, as for one token, and the rate at which it reads them");
+      "\n1 row     one pass over all the matrices, as for one token, and the rate at which it reads them"
+      "\nGPTQ      groups of 128, rounded to nearest; GPTQ's calibrated solver gives a smaller error");
 }
 
 }  // namespace demo

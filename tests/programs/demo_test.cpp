@@ -52,6 +52,18 @@ TEST_F(Demo, ReportsAnErrorThatFitsEachFormatsPrecision) {
   }
 }
 
+// A grid of 2^bits points over values in [-1, 1] has an RMS error of about 2 / (2^bits - 1) / sqrt(12).
+TEST_F(Demo, ReportsAnErrorThatFitsEachGptqWidth) {
+  const Outcome outcome = run_on({{"layer.weight", {90, 160}}});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  for (int bits = 2; bits <= 8; ++bits) {
+    const double expected = 100 * 2.0 / ((1 << bits) - 1) / std::sqrt(12) / std::sqrt(0.5);  // a sine's RMS
+    EXPECT_THAT(error_percent(outcome.out, "GPTQ " + std::to_string(bits) + " bits"),
+                AllOf(Gt(0.7 * expected), Lt(1.4 * expected)))
+        << bits;
+  }
+}
+
 TEST_F(Demo, TransposesConv1DLayersAndSaysWhatItSkips) {
   const Outcome outcome = run_on({{"h.0.mlp.c_fc.weight", {32, 100}},
                                   {"h.0.mlp.c_proj.weight", {100, 32}},
