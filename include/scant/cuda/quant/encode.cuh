@@ -47,12 +47,13 @@ SCANT_DETAIL_DEVICE void divide_by(Run<>& run, uint32_t amax, float factor) {
     // brings the quotient within a last place, and by Markstein's theorem the next rounds it correctly. The signs are
     // placed so that -0 survives.
     const float reciprocal = div_rn(1.0F, factor);
+    const float minus_reciprocal = mul_rn(reciprocal, -1.0F);
     SCANT_DETAIL_CUDA_UNROLL
     for (float& value : run.at) {
       const float negated = mul_rn(value, -1.0F);  // under -ftz, a minus sign would flush a subnormal
       float quotient = mul_rn(value, reciprocal);
-      quotient = fma_rn(fma_rn(quotient, factor, negated), -reciprocal, quotient);
-      value = fma_rn(fma_rn(quotient, factor, negated), -reciprocal, quotient);
+      quotient = fma_rn(fma_rn(quotient, factor, negated), minus_reciprocal, quotient);
+      value = fma_rn(fma_rn(quotient, factor, negated), minus_reciprocal, quotient);
     }
   } else {
     SCANT_DETAIL_CUDA_UNROLL

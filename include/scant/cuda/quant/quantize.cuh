@@ -19,7 +19,7 @@ struct WholeScaleParams {
 
 // With several blocks, `scale` is aligned and starts as 0, and a result of 0 still has to become 1.
 template <int = 0>
-SCANT_DETAIL_KERNEL(Cover::threads, 6)
+SCANT_DETAIL_KERNEL(Cover::threads, 4)
 whole_scale_kernel(const WholeScaleParams p) {
   uint32_t amax = 0;
   for (uint32_t tile = block_index(); tile < p.cover.tiles; tile += grid_blocks()) {
