@@ -102,7 +102,8 @@ std::optional<Trial> int8_trial(const Shape& shape, at::ScalarType type) {
 }
 
 // A weight is (code - 8) * scale + offset, in groups of 128.
-std::optional<Trial> int4_trial(const Shape& shape, at::ScalarType type) {
+std::optional<Trial> int4_trial(const Shape& shape) {
+  constexpr at::ScalarType type = at::kBFloat16;
   constexpr int64_t group = 128;
   constexpr int64_t rows = 192;  // whole blocks of its packing, which can be repeated as they are
   if (shape.k % group != 0 || shape.n % 64 != 0) return std::nullopt;
@@ -147,8 +148,7 @@ void add_peers(Catalog& catalog) {
   peers.push_back({"torch-bf16", [](const Shape& shape) { return linear_trial(shape, at::kBFloat16); }});
   peers.push_back({"torch-int8-f32", [](const Shape& shape) { return int8_trial(shape, at::kFloat); }});
   peers.push_back({"torch-int8-bf16", [](const Shape& shape) { return int8_trial(shape, at::kBFloat16); }});
-  peers.push_back({"torch-int4-f32", [](const Shape& shape) { return int4_trial(shape, at::kFloat); }});
-  peers.push_back({"torch-int4-bf16", [](const Shape& shape) { return int4_trial(shape, at::kBFloat16); }});
+  peers.push_back({"torch-int4-bf16", int4_trial});
   peers.push_back({"torch-cast", cast_trial});
 }
 

@@ -101,9 +101,10 @@ Side gptq_side(const std::string& name, GptqLayout layout, Order order = Order::
   return {name, [=](const Shape& shape) { return gptq_trial(shape, layout, order); }};
 }
 
+// With f32 activations PyTorch is tens of times slower, and one call of many rows takes seconds.
 std::vector<std::string> peers_of_width(int bits) {
-  if (bits == 4) return {"ggml-q4_0*", "ggml-q4_K*", "torch-int4-*", "onednn-int4-*"};
-  if (bits >= 7) return {"ggml-q8_0*", "torch-int8-*"};
+  if (bits == 4) return {"ggml-q4_0*", "ggml-q4_K*", "torch-int4-bf16", "onednn-int4-*"};
+  if (bits >= 7) return {"ggml-q8_0*", "torch-int8-bf16"};
   return {"ggml-q" + std::to_string(bits) + "_K*"};
 }
 
