@@ -23,8 +23,7 @@ inline constexpr int64_t max_few_rows = 9;
 // points and scales for 4 groups, a decoded panel, and words in transit.
 inline constexpr int64_t gptq_wide_rows = 64;
 inline constexpr int64_t gptq_tall_block = 256;
-inline constexpr int64_t gptq_sum_floats =
-    most(gptq_wide_rows * (max_few_block + max_lanes), slab_rows*(gptq_tall_block + max_lanes));
+inline constexpr int64_t gptq_sum_floats = most(gptq_wide_rows * max_few_block, gptq_tall_block* slab_rows);
 inline constexpr int64_t gptq_fixed_floats = 8 * max_few_block + 96 * 4 * max_lanes;
 
 // Rows [first, first + rows) of x and y, as the kernels see them.
@@ -69,8 +68,7 @@ struct MatmulScratch {
     const int64_t tiles = max_tile_block * (rows + chunk + 3) + 2 * max_lanes * chunk;
     worker_bytes = 4 * most(tiles, (2 * max_few_rows + 2) * max_few_block);
     if (p.w.is_gptq())
-      worker_bytes =
-          most(worker_bytes, 4 * (gptq_fixed_floats + least(rows * (max_few_block + max_lanes), gptq_sum_floats)));
+      worker_bytes = most(worker_bytes, 4 * (gptq_fixed_floats + least(rows * max_few_block, gptq_sum_floats)));
     workers = carver.take(worker_bytes * worker_count);
   }
 };

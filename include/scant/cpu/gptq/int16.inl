@@ -59,26 +59,18 @@ inline void pack_gptq_row(const Slab& slab, int64_t row, uint8_t* scratch) {
   }
 }
 
-template <bool Vnni>
-SCANT_DETAIL_INLINE I add_pairs(I sum, W a, W b) {
-  if constexpr (Vnni) {
-    return dot_words(sum, a, b);
-  } else {
-    return settled(sum + multiply_word_pairs(a, b));
-  }
-}
-
 // One worker's scratch for one block of y.
 class GptqBlock {
  public:
   GptqBlock(const Slab& slab, const Block& block, uint8_t* scratch)
       : slab_(slab), block_(block), width_(pad_to(block.cols(), 4 * max_lanes)), memory_(floats_at(scratch)) {
-    std::memset(sums(), 0, static_cast<std::size_t>(block.rows() * sums_step()) * sizeof(float));
+    std::memset(sums(), 0, static_cast<std::size_t>(block.rows() * width_) * sizeof(float));
   }
 
-  // Rows a power of two apart would share their cache sets.
-  int64_t sums_step() const { return width_ + max_lanes; }
-  float* sums() const { return memory_ + gptq_fixed_floats; }
+  // They lie as [strip][row][column], so that a tile's are one run of memory.
+  float* sums(int64_t col = 0) const {
+    return memory_ + gptq_fixed_floats + (col & -gptq_strip) * block_.rows() + col % gptq_strip;
+  }
   float* scales(int64_t segment) const { return memory_ + 2 * segment * width_; }
   uint32_t* zeros(int64_t segment) const {
     return static_cast<uint32_t*>(static_cast<void*>(scales(segment) + width_));
@@ -111,7 +103,9 @@ class GptqBlock {
     const Epilogue epilogue(slab_, block_, scales(0), scales(1));
     for (int64_t row = block_.row; row < block_.row_end; ++row) {
       if (row + 1 < block_.row_end) epilogue.prefetch_row(row + 1);
-      epilogue.write_row(row, sums() + (row - block_.row) * sums_step());
+      for (int64_t col = 0; col < block_.cols(); col += lanes)
+        store(scales(2) + col, load<F>(sums(col) + (row - block_.row) * gptq_strip));
+      epilogue.write_row(row, scales(2));
     }
   }
 

@@ -25,90 +25,87 @@ auto strip_decoder_for(int kind, std::integer_sequence<int, Kinds...> /*all*/) {
   return table[kind];
 }
 
-// Lines to prefetch, a few at a time: asked for at once, they would stall the core.
+// The next span's codes, a few lines at a time: asked for at once, they would stall the core.
 struct Lookahead {
   const uint8_t* base;
   int64_t offset;
   int64_t step;  // between rows of qweight
-  int64_t rows_left;
+  int64_t end;
 
   SCANT_DETAIL_INLINE void next_row() {
-    if (rows_left == 0) return;
+    if (offset == end) return;
     SCANT_DETAIL_UNROLL
     for (int64_t i = 0; i < 4 * gptq_strip; i += cache_line) prefetch_far(base, offset + i);
     offset += step;
-    --rows_left;
   }
 };
 
-struct Strip {
-  const uint8_t* panel;
-  const Segments& segments;
-  const float* scales;  // of the first segment
-  int64_t scales_step;
-  int64_t sums_step;
-  Lookahead lookahead;
-};
-
+// Adds pairs [first, end) of a span, which share their scales.
 template <bool Vnni, int Rows>
-SCANT_DETAIL_NOINLINE void gptq_tile(Strip& strip, const XSpan* x, float* sums) {
-  const int64_t sums_step = strip.sums_step;
+SCANT_DETAIL_NOINLINE void gptq_tile(const uint8_t* panel, const XSpan* x, int64_t first, int64_t end,
+                                     const float* scales, float* sums, Lookahead& next) {
+  Lookahead lookahead = next;
+  I totals[Rows][tile_vectors] = {};
+  panel += first * 4 * gptq_strip;
+  int64_t d = first;
+  do {
+    lookahead.next_row();
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < 2 * cache_line; i += cache_line) {  // the next tile's x and sums, over the whole span
+      prefetch(x + Rows, d * 32 + i);
+      if (i == 0 || lanes == 16) prefetch(sums + Rows * gptq_strip, d * (gptq_strip * 3 / 8) + i);
+    }
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < 4; ++i, panel += 4 * gptq_strip) {
+      I codes[tile_vectors];
+      SCANT_DETAIL_UNROLL
+      for (int64_t v = 0; v < tile_vectors; ++v) codes[v] = settled(load<I>(panel + v * vector_bytes));
+      SCANT_DETAIL_UNROLL
+      for (int r = 0; r < Rows; ++r) Int16Math<Vnni>::add(totals[r], codes, dwords(x[r].pairs[d + i]));
+    }
+    d += 4;
+  } while (d != end);
+  next.offset = lookahead.offset;
+  F scale[tile_vectors];
+  SCANT_DETAIL_UNROLL
+  for (int64_t v = 0; v < tile_vectors; ++v) scale[v] = load<F>(scales + v * lanes);
   SCANT_DETAIL_UNROLL
   for (int r = 0; r < Rows; ++r) {
+    const F unit = floats(x[r].unit);
     SCANT_DETAIL_UNROLL
-    for (int64_t i = 0; i < 4 * gptq_strip; i += cache_line) prefetch(sums + r * sums_step, i);
-  }
-  Lookahead lookahead = strip.lookahead;
-  const uint8_t* panel = strip.panel;
-  int64_t d = 0;
-  for (int64_t segment = 0; segment < strip.segments.count; ++segment) {
-    I totals[Rows][tile_vectors] = {};
-    const int64_t end = strip.segments.start[segment + 1] * (block_codes / 2);
-    do {
-      lookahead.next_row();
-      prefetch(x + Rows, d * 32);
-      prefetch(x + Rows, d * 32 + cache_line);
-      SCANT_DETAIL_UNROLL
-      for (int64_t i = 0; i < 4; ++i, panel += 4 * gptq_strip) {
-        I codes[tile_vectors];
-        SCANT_DETAIL_UNROLL
-        for (int64_t v = 0; v < tile_vectors; ++v) codes[v] = load<I>(panel + v * vector_bytes);
-        SCANT_DETAIL_UNROLL
-        for (int r = 0; r < Rows; ++r) Int16Math<Vnni>::add(totals[r], codes, dwords(x[r].pairs[d + i]));
-      }
-      d += 4;
-    } while (d != end);
-    const float* scales = strip.scales + segment * strip.scales_step;
-    SCANT_DETAIL_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      SCANT_DETAIL_UNROLL
-      for (int64_t v = 0; v < tile_vectors; ++v) {
-        float* to = sums + r * sums_step + v * lanes;
-        store(to, multiply_add(to_float(totals[r][v]) * x[r].unit, load<F>(scales + v * lanes), load<F>(to)));
-      }
+    for (int64_t v = 0; v < tile_vectors; ++v) {
+      float* to = sums + r * gptq_strip + v * lanes;
+      store(to, multiply_add(to_float(totals[r][v]) * unit, scale[v], load<F>(to)));
     }
   }
-  strip.lookahead = lookahead;
 }
 
-// The last two tiles share their rows, so that none has fewer than 3 unless the block does.
+// A decoded strip against all rows. The last two tiles share theirs, so that none has fewer than 3 unless the block
+// does.
 template <bool Vnni>
-SCANT_DETAIL_INLINE void gptq_tiles(Strip& strip, const XSpan* x, int64_t rows, float* sums) {
-  static constexpr void (*tiles[])(Strip&, const XSpan*, float*) = {
-      gptq_tile<Vnni, 1>, gptq_tile<Vnni, 2>, gptq_tile<Vnni, 3>,
-      gptq_tile<Vnni, 4>, gptq_tile<Vnni, 5>, gptq_tile<Vnni, gptq_tile_rows>};
+SCANT_DETAIL_INLINE void gptq_tiles(const GptqBlock& work, const Segments& segments, int64_t col, const XSpan* x,
+                                    int64_t rows, Lookahead next) {
+  static constexpr decltype(&gptq_tile<Vnni, 1>) tiles[] = {gptq_tile<Vnni, 1>, gptq_tile<Vnni, 2>,
+                                                            gptq_tile<Vnni, 3>, gptq_tile<Vnni, 4>,
+                                                            gptq_tile<Vnni, 5>, gptq_tile<Vnni, gptq_tile_rows>};
+  constexpr int64_t pairs = block_codes / 2;
+  float* sums = work.sums(col);
   for (int64_t row = 0, height = 0; row < rows; row += height) {
     const int64_t left = rows - row;
-    height = left <= gptq_tile_rows ? left : least(gptq_tile_rows, ceil_div(left, 2));
-    tiles[height - 1](strip, x + row, sums + row * strip.sums_step);
+    height = left <= gptq_tile_rows ? left : least(gptq_tile_rows, (left + 1) / 2);
+    for (int64_t i = 0; i < segments.count; ++i) {
+      tiles[height - 1](work.panel(), x + row, segments.start[i] * pairs, segments.start[i + 1] * pairs,
+                        work.scales(i) + col, sums + row * gptq_strip, next);
+    }
   }
+  while (next.offset != next.end) next.next_row();
 }
 
 template <bool Vnni>
 void multiply_gptq_tiles(const Slab& slab, const Block& block, uint8_t* scratch) {
   const Matrix& w = slab.p.w;
   const auto decode = strip_decoder_for(kind_of(w.gptq.layout), std::make_integer_sequence<int, gptq_kinds>());
-  const int64_t span_words = span_blocks * w.gptq.layout.bits;
+  const int64_t span_step = span_blocks * w.gptq.layout.bits * w.col_step;
   GptqBlock work(slab, block, scratch);
   const int64_t in_place = work.columns_in_place(gptq_strip);
   for (int64_t index = 0; index * span < stored_depth(w); ++index) {
@@ -122,12 +119,9 @@ void multiply_gptq_tiles(const Slab& slab, const Block& block, uint8_t* scratch)
         decode(words, blocks, work.zeros(i) + col,
                work.panel() + segments.start[i] * (block_codes / 2) * 4 * gptq_strip);
       }
-      const Lookahead next_span{w.data, (index + 1) * span_words * w.col_step + 4 * (block.col + col), w.col_step,
-                                span_words};
-      Strip strip{work.panel(),     segments, work.scales(0) + col, work.scales(1) - work.scales(0),
-                  work.sums_step(), next_span};
-      gptq_tiles<Vnni>(strip, x_spans(slab, index, block.row), block.rows(), work.sums() + col);
-      while (strip.lookahead.rows_left != 0) strip.lookahead.next_row();
+      const int64_t ahead = (index + 1) * span_step + 4 * (block.col + col);
+      gptq_tiles<Vnni>(work, segments, col, x_spans(slab, index, block.row), block.rows(),
+                       {w.data, ahead, w.col_step, ahead + span_step});
     }
   }
   work.write();

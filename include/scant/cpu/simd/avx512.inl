@@ -107,6 +107,11 @@ SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) {
   return sum;
 }
 
+SCANT_DETAIL_INLINE I dot_words(I sum, W a, const uint32_t& pair) {
+  __asm__("vpdpwssd {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}" : "+v"(sum) : "v"(a), "m"(pair));
+  return sum;
+}
+
 SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {
   __asm__("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
   return sum;

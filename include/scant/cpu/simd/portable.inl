@@ -172,6 +172,8 @@ SCANT_DETAIL_INLINE I multiply_word_pairs(W a, W b) {
 
 // VNNI: the same, added to a sum.
 SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) { return sum + multiply_word_pairs(a, b); }
+// With one pair for every lane, which the instruction itself broadcasts from memory.
+SCANT_DETAIL_INLINE I dot_words(I sum, W a, const uint32_t& pair) { return dot_words(sum, a, as<W>(dwords(pair))); }
 
 // VNNI: sum plus the products of each lane's four unsigned and signed bytes.
 SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {
