@@ -20,6 +20,32 @@ TEST_F(GptqLayer, RunsFromTheMappingBesideDenseLayers) {
   EXPECT_EQ(head.weight().layout().scaling, Scaling::none);
 }
 
+TEST_F(GptqLayer, OfWholeCodesMayHaveAnySize) {
+  constexpr int64_t n = 13;
+  constexpr int64_t k = 45;
+  const Tensors parts{varied("l.qweight", "I32", {6, n}), varied("l.qzeros", "I32", {3, 2}),
+                      varied("l.scales", "F16", {3, n})};
+  const auto nibble = [](const Stored& words, int64_t word, int64_t i) {
+    return static_cast<int>(detail::read<uint32_t>(words.bytes.data() + 4 * word) >> 4 * (i % 8) & 15U);
+  };
+  for (const bool scattered : {false, true}) {
+    std::vector<int32_t> groups;
+    for (int32_t i = 0; i < k; ++i) groups.push_back(scattered ? i % 3 : i / 16);
+    ASSERT_VALUE(layer, load_under(R"({"format":"gptq_v2","group_size":16})",
+                                   parts + Stored{"l.g_idx", "I32", {k}, bytes_of(groups)}));
+    std::vector<float> want;
+    for (int64_t r = 0; r < n; ++r) {
+      for (int64_t i = 0; i < k; ++i) {
+        const int64_t g = groups[static_cast<size_t>(i)];
+        const int difference = nibble(parts[0], i / 8 * n + r, i) - nibble(parts[1], 2 * g + r / 8, r);
+        want.push_back(static_cast<float>(difference) *
+                       detail::read_float(DType::f16, parts[2].bytes.data() + 2 * (g * n + r)));
+      }
+    }
+    EXPECT_EQ(values_of(layer.weight()), want);
+  }
+}
+
 TEST_F(GptqLayer, MayLieInSeveralShards) {
   const Tensors parts = gptq_parts();
   put("quantize_config.json", "{}");

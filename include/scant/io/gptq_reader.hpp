@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -32,9 +33,13 @@ class GptqReader {
     SCANT_DETAIL_TRY(check_shapes(*rule));
     if (config_.awq) SCANT_DETAIL_TRY(convert_from_awq());
     if (g_idx_.view.present() && g_idx_.view.dtype() == DType::i64) SCANT_DETAIL_TRY(narrow_g_idx());
-    Result<Operand> weight = gptq(layout, qweight_.view, qzeros_.view, scales_.view, g_idx_.view);
+    const int64_t n = qweight_.view.shape()[1];
+    const int64_t k = inputs(layout.bits);
+    const bool ragged = k % block_codes != 0 || n % column_step(layout.bits) != 0;
+    if (ragged && 32 % layout.bits == 0) SCANT_DETAIL_TRY(pad(layout, n, k));
+    const Result<Operand> weight = gptq(layout, qweight_.view, qzeros_.view, scales_.view, g_idx_.view);
     if (!weight.ok()) return invalid(weight.message());
-    return weight;
+    return weight->cropped(n, k);
   }
 
  private:
@@ -48,6 +53,13 @@ class GptqReader {
     return members_.check_rest(true);
   }
 
+  // K, from GPTQ's qweight. Its last words may be partly empty, which only g_idx tells.
+  int64_t inputs(int bits) const {
+    const int64_t words = qweight_.view.shape()[0];
+    const int64_t listed = g_idx_.view.rank() == 1 ? g_idx_.view.size() : 0;
+    return listed != 0 && ceil_div(listed * bits, 32) == words ? listed : words * 32 / bits;
+  }
+
   Status check_shapes(const GptqRule& rule) const {
     for (const Member* each : {&qweight_, &qzeros_}) {
       const Status words = check_words("gptq", each->name.c_str(), each->view);
@@ -58,7 +70,7 @@ class GptqReader {
     }
     const int bits = rule.layout.bits;
     const Dims& words = qweight_.view.shape();
-    const int64_t k = config_.awq ? words[0] : words[0] * 32 / bits;
+    const int64_t k = config_.awq ? words[0] : inputs(bits);
     const int64_t n = config_.awq ? words[1] * 8 : words[1];
     const Dims scales{group_count(rule.layout, k), n};
     const Dims qzeros{scales[0], ceil_div(n * bits, 32)};
@@ -111,8 +123,40 @@ class GptqReader {
     return {};
   }
 
-  Result<MutView> own(const Dims& shape) {
-    Result<Tensor> words = Tensor::zeros(DType::i32, shape);
+  // With 2, 4 and 8 bits GPTQModel takes any K and N, but an operand has whole blocks and words.
+  Status pad(GptqLayout layout, int64_t n, int64_t k) {
+    const int64_t padded_n = round_up(n, column_step(layout.bits));
+    const int64_t padded_k = round_up(k, block_codes);
+    const int64_t groups = group_count(layout, padded_k);
+    SCANT_DETAIL_TRY(grow(qweight_, padded_k * layout.bits / 32, padded_n));
+    SCANT_DETAIL_TRY(grow(qzeros_, groups, padded_n * layout.bits / 32));
+    SCANT_DETAIL_TRY(grow(scales_, groups, padded_n));
+    if (!g_idx_.view.present()) return {};
+    if (g_idx_.view.dtype() != DType::i32 || g_idx_.view.shape() != Dims{k})
+      return invalid(g_idx_, " must be i32 ", Dims{k});
+    const Result<bool> checked = check_groups("gptq", layout, g_idx_.view);
+    if (!checked.ok()) return invalid(checked.message());
+    g_idx_.view = g_idx_.view.reshaped({1, k});
+    SCANT_DETAIL_TRY(grow(g_idx_, 1, padded_k));
+    auto* group = static_cast<int32_t*>(owned_.back().view().data());
+    for (int64_t i = k; i < padded_k; ++i) group[i] = static_cast<int32_t>(group_count(layout, i + 1) - 1);
+    g_idx_.view = g_idx_.view.at(0);
+    return {};
+  }
+
+  // Copies a contiguous matrix to the top left of one of zeros.
+  Status grow(Member& member, int64_t rows, int64_t cols) {
+    const View from = member.view;
+    const Result<MutView> to = own({rows, cols}, from.dtype());
+    if (!to.ok()) return to.status();
+    const auto bytes = static_cast<std::size_t>(from.shape()[1] * size_of(from.dtype()));
+    for (int64_t r = 0; r < from.shape()[0] && bytes != 0; ++r) std::memcpy(to->at(r).data(), from.at(r).data(), bytes);
+    member.view = *to;
+    return {};
+  }
+
+  Result<MutView> own(const Dims& shape, DType dtype = DType::i32) {
+    Result<Tensor> words = Tensor::zeros(dtype, shape);
     if (!words.ok()) return words.status();
     return owned_.emplace_back(std::move(*words)).view();
   }
