@@ -81,7 +81,8 @@ std::string share_text(const Verdict& v) {
 
 std::string target_text(const Target& target) {
   if (target.ratio == 0) return "";
-  return fixed(target.ratio, 1) + "x" + (target.read_share == 0 ? "" : " or " + percent(target.read_share));
+  return fixed(target.ratio, target.ratio < 0.5 ? 2 : 1) + "x" +
+         (target.read_share == 0 ? "" : " or " + percent(target.read_share));
 }
 
 std::string met_text(const Row& row, const Verdict& v) {

@@ -1,5 +1,6 @@
 // Each op and kind of kernel once, on whatever a default context picks. This suite also runs on emulated older CPUs.
-#include "scant/quant.hpp"
+#include "scant/gptq.hpp"
+#include "scant/matmul.hpp"
 #include "support/assertions.hpp"
 #include "support/matmul_oracle.hpp"
 #include "support/quant_oracle.hpp"
@@ -16,6 +17,23 @@ TEST(Smoke, Matmul) {
       p.bias = random_bias(DType::f16, 13);
       p.out = wide_dtypes[m / 3 % 4];
       EXPECT_TRUE(multiplies(best(), p));
+    }
+  }
+}
+
+TEST(Smoke, Gptq) {
+  const Context ctx = default_context();
+  const Matrix w = random_matrix(dense(DType::f32), 32, 160, 5);
+  for (int bits = min_code_bits; bits <= max_code_bits; ++bits) {
+    const Result<Quantized> layer = quantized(ctx, w.data.view(), GptqLayout{GptqFormat::gptq_p, bits, 64});
+    ASSERT_TRUE(succeeded(layer));
+    const Matrix weights(dense(DType::f32), 32, 160);
+    ASSERT_TRUE(succeeded(dequantize(ctx, *layer, weights.data.view(), {"reference"})));
+    for (const int64_t m : {1, 3, 19}) {
+      const Product p(random_matrix(dense(DType::bf16), m, 160, 6), weights);
+      const Grid y(DType::f32, m, 32);
+      ASSERT_TRUE(succeeded(matmul(ctx, p.x.operand(), *layer, y.view())));
+      EXPECT_TRUE(is_product(y, p));
     }
   }
 }

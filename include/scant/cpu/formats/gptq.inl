@@ -88,10 +88,7 @@ class GptqPairs {
  public:
   static constexpr int bits = bits_of_kind(Kind);
 
-  SCANT_DETAIL_INLINE GptqPairs(const uint8_t* from, int64_t step) {
-    I words[bits];
-    SCANT_DETAIL_UNROLL
-    for (int j = 0; j < bits; ++j) words[j] = load<I>(from + j * step);
+  SCANT_DETAIL_INLINE explicit GptqPairs(const I (&words)[bits]) {
     SCANT_DETAIL_UNROLL
     for (int j = 0; j < bits; ++j) {
       const int low = map.low_half[j];

@@ -1,104 +1,166 @@
-// GPTQ with few rows of x is bound by memory: codes are decoded in registers, a segment at a time across the whole
-// block, so that each row of qweight is read as one long run.
+// GPTQ with few rows of x is bound by memory: codes are decoded in registers, a block or a few at a time across all the
+// columns, so that each row of qweight is read as one long run.
+//
+// A Dot adds the products of a block of codes and each row of x to `chains` sums, which hide each other's latency.
 
 inline constexpr int gptq_few_rows = 3;
 
+template <int Kind, bool Vnni>
+struct GptqPairDot {
+  using Span = XSpan;
+  static constexpr int bits = bits_of_kind(Kind);
+  static constexpr int chains(int rows) { return Vnni ? 4 / rows : 1; }
+  static constexpr int odd_shift = 0;  // how much more the odd sums weigh
+
+  template <int Rows, int Chains>
+  SCANT_DETAIL_INLINE static void add(const I (&words)[bits], const Span* x, int64_t t, I (&sums)[Rows][Chains]) {
+    const GptqPairs<Kind> codes(words);
+    SCANT_DETAIL_UNROLL
+    for (int i = 0; i < block_codes / 2; ++i) {
+      const W pair = codes.pair(i);
+      SCANT_DETAIL_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        I& sum = sums[r][i % Chains];
+        const uint32_t& values = x[r].pairs[t * (block_codes / 2) + i];
+        if constexpr (Vnni) {
+          sum = dot_words(sum, pair, &values);
+        } else {
+          sum = settled(sum + multiply_word_pairs(pair, as<W>(dwords(values))));
+        }
+      }
+    }
+  }
+};
+
+// With VNNI, planes need never be joined: each meets its own copy of x, and a mask gives four codes in place of two.
+// For one row that takes a third fewer instructions, which counts on a core that another thread shares.
+template <int Bits>
+struct GptqPlaneDot {
+  using Span = XByteSpan;
+  static constexpr int bits = Bits;
+  static constexpr int chains(int /*rows*/) { return 4; }
+  static constexpr int odd_shift = 8;
+
+  template <int Index = 0>
+  SCANT_DETAIL_INLINE static void add(const I (&words)[bits], const Span* x, int64_t t, I (&sums)[1][4]) {
+    constexpr Plane plane = planes_of<Bits>[Index];
+    constexpr int in_byte = 8 / plane.width;
+    SCANT_DETAIL_UNROLL
+    for (int j = 0; j < plane.width; ++j) {
+      const I word = words[plane.offset + j];
+      SCANT_DETAIL_UNROLL
+      for (int field = 0; field < in_byte; ++field) {
+        const int down = field * plane.width - plane.offset;
+        const B codes = as<B>((down >= 0 ? word >> down : word << -down) &
+                              (((1U << plane.width) - 1) << plane.offset) * 0x01010101U);
+        const int i = j * in_byte + field;
+        I* both = sums[0] + i % 2 * 2;
+        both[0] = dot_bytes(both[0], codes, &x->quads[t][Index][i][0]);
+        both[1] = dot_bytes(both[1], codes, &x->quads[t][Index][i][1]);
+      }
+    }
+    if constexpr (Index + 1 < planes_of<Bits>.size()) add<Index + 1>(words, x, t, sums);
+  }
+};
+
+// Some blocks of one span that share their group, across some columns.
+template <class Span>
 struct Sweep {
   WordRows words;
   int64_t cols;
-  int64_t first_block;  // of the span
-  int64_t blocks;
-  const XSpan* x;
+  int64_t first;
+  int64_t end;
+  const Span* x;
   const uint32_t* zeros;
   const float* scales;
   float* sums;  // of the first column, which starts a strip unless it is the only vector
 };
 
-template <bool Vnni>
-SCANT_DETAIL_INLINE I add_pairs(I sum, W codes, const uint32_t& x) {
-  if constexpr (Vnni) {
-    return dot_words(sum, codes, x);
-  } else {
-    return settled(sum + multiply_word_pairs(codes, as<W>(dwords(x))));
-  }
-}
-
 // sums += scale * unit * (sum of code * x  -  zero * sum of x), in exact integers up to the scales.
-template <int Kind, bool Vnni, int Rows>
-SCANT_DETAIL_NOINLINE void sweep_segment(const Sweep& sweep) {
-  const Sweep s = sweep;  // the compiler cannot know that no store reaches it
-  const XSpan* x = s.x;
-  using Pairs = GptqPairs<Kind>;
-  constexpr int chains = Rows == 1 && Vnni ? 4 : (Rows == 2 && Vnni ? 2 : 1);  // to cover the dot product's latency
+template <class Dot, int Rows>
+SCANT_DETAIL_NOINLINE void sweep_blocks(const Sweep<typename Dot::Span>& sweep) {
+  const auto s = sweep;  // the compiler cannot know that no store reaches the original
+  constexpr int chains = Dot::chains(Rows);
   const int64_t step = s.words.step;
-  // Up to 32 rows stream at once, and often share their cache sets, so the more there are the less each may run ahead.
-  constexpr int64_t distance = Pairs::bits <= 4 ? 768 : 320;
-  const int64_t to_next_segment = s.blocks * Pairs::bits * step - 4 * s.cols;
+  const int64_t to_next_sweep = (s.end - s.first) * Dot::bits * step - 4 * s.cols;
   uint32_t minus_sums[Rows] = {};
-  for (int64_t t = s.first_block; t < s.first_block + s.blocks; ++t) {
-    for (int r = 0; r < Rows; ++r) minus_sums[r] -= static_cast<uint32_t>(x[r].sums[t]);
+  for (int64_t t = s.first; t < s.end; ++t) {
+    for (int r = 0; r < Rows; ++r) minus_sums[r] -= static_cast<uint32_t>(s.x[r].sums[t]);
   }
   for (int64_t col = 0; col < s.cols; col += lanes) {
     I totals[Rows][chains] = {};
     const uint8_t* from = s.words.first + 4 * col;
-    const int64_t ahead = distance + (4 * col + distance < 4 * s.cols ? 0 : to_next_segment);
-    for (int64_t t = s.first_block; t < s.first_block + s.blocks; ++t, from += Pairs::bits * step) {
+    const int64_t ahead = prefetch_distance + (4 * col + prefetch_distance < 4 * s.cols ? 0 : to_next_sweep);
+    int64_t t = s.first;
+    do {
+      I words[Dot::bits];
       SCANT_DETAIL_UNROLL
-      for (int j = 0; j < Pairs::bits; ++j) prefetch(from, ahead + j * step);
-      const Pairs codes(from, step);
-      SCANT_DETAIL_UNROLL
-      for (int i = 0; i < block_codes / 2; ++i) {
-        const W pair = codes.pair(i);
-        SCANT_DETAIL_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-          totals[r][i % chains] = add_pairs<Vnni>(totals[r][i % chains], pair, x[r].pairs[t * (block_codes / 2) + i]);
-        }
+      for (int j = 0; j < Dot::bits; ++j, from += step) {
+        __asm__("" : "+r"(from));  // or g++ keeps an address for each row, and spills them
+        prefetch(from, ahead);
+        words[j] = load<I>(from);
       }
-    }
+      Dot::add(words, s.x, t, totals);
+    } while (++t != s.end);
     SCANT_DETAIL_UNROLL
     for (int r = 0; r < Rows; ++r) {
       I total = load<I>(s.zeros + col) * minus_sums[r];
       SCANT_DETAIL_UNROLL
-      for (int i = 0; i < chains; ++i) total += totals[r][i];
+      for (int i = 0; i < chains; ++i) total += totals[r][i] << i % 2 * Dot::odd_shift;
       float* to = s.sums + (col & -gptq_strip) * (Rows - 1) + col + r * gptq_strip;
-      store(to, multiply_add(to_float(total) * x[r].unit, load<F>(s.scales + col), load<F>(to)));
+      store(to, multiply_add(to_float(total) * s.x[r].unit, load<F>(s.scales + col), load<F>(to)));
     }
   }
 }
 
-template <bool Vnni, int... Kinds>
-auto sweep_for(int kind, int64_t rows, std::integer_sequence<int, Kinds...> /*all*/) {
-  static constexpr void (*table[][gptq_few_rows])(const Sweep&) = {
-      {sweep_segment<Kinds, Vnni, 1>, sweep_segment<Kinds, Vnni, 2>, sweep_segment<Kinds, Vnni, 3>}...};
-  return table[kind][rows - 1];
-}
-
-template <bool Vnni>
-void multiply_gptq_few(const Slab& slab, const Block& block, uint8_t* scratch) {
+template <class Span>
+void sweep_all(const Slab& slab, const Block& block, uint8_t* scratch, void (*sweep)(const Sweep<Span>&)) {
   const Matrix& w = slab.p.w;
-  const auto sweep =
-      sweep_for<Vnni>(kind_of(w.gptq.layout), block.rows(), std::make_integer_sequence<int, gptq_kinds>());
+  // More than 16 rows of qweight at once are read more slowly.
+  const int64_t together = w.gptq.layout.bits <= 4 ? 4 : 2;
   GptqBlock work(slab, block, scratch);
   const int64_t in_place = work.columns_in_place(lanes);
   for (int64_t index = 0; index * span < stored_depth(w); ++index) {
     const Segments segments = work.load_groups(index);
     for (int64_t i = 0; i < segments.count; ++i) {
-      const int64_t first = index * span_blocks + segments.start[i];
-      const int64_t blocks = segments.start[i + 1] - segments.start[i];
-      for (int64_t col = 0, cols = 0; col < block.cols(); col += cols) {
-        cols = col < in_place ? in_place : lanes;
-        const WordRows words = col < in_place ? WordRows{block_words(w, first, block.col), w.col_step}
-                                              : work.staged(first, blocks, col, lanes);
-        sweep({words, cols, segments.start[i], blocks, x_spans(slab, index, block.row), work.zeros(i) + col,
-               work.scales(i) + col, work.sums(col)});
+      for (int64_t t = segments.start[i]; t < segments.start[i + 1]; t += together) {
+        const int64_t end = least(t + together, segments.start[i + 1]);
+        const int64_t first = index * span_blocks + t;
+        for (int64_t col = 0, cols = 0; col < block.cols(); col += cols) {
+          cols = col < in_place ? in_place : lanes;
+          const WordRows words = col < in_place ? WordRows{block_words(w, first, block.col), w.col_step}
+                                                : work.staged(first, end - t, col, lanes);
+          sweep({words, cols, t, end, x_spans<Span>(slab, index, block.row), work.zeros(i) + col, work.scales(i) + col,
+                 work.sums(col)});
+        }
       }
     }
   }
   work.write();
 }
 
-template <bool Vnni>
-constexpr MatmulKernel gptq_few_rows_kernel() {
-  return gptq_int16_kernel(Vnni ? "gptq int16 columns, vnni" : "gptq int16 columns", max_few_block,
-                           multiply_gptq_few<Vnni>);
+template <int Kind, bool Vnni>
+void multiply_gptq_pairs(const Slab& slab, const Block& block, uint8_t* scratch) {
+  using Dot = GptqPairDot<Kind, Vnni>;
+  static constexpr decltype(&sweep_blocks<Dot, 1>) sweeps[gptq_few_rows] = {sweep_blocks<Dot, 1>, sweep_blocks<Dot, 2>,
+                                                                            sweep_blocks<Dot, 3>};
+  sweep_all(slab, block, scratch, sweeps[block.rows() - 1]);
+}
+
+template <int Bits>
+void multiply_gptq_planes(const Slab& slab, const Block& block, uint8_t* scratch) {
+  sweep_all(slab, block, scratch, sweep_blocks<GptqPlaneDot<Bits>, 1>);
+}
+
+template <bool Vnni, int... Kinds>
+const MatmulKernel& gptq_few_rows_kernel(const MatmulProblem& p, std::integer_sequence<int, Kinds...> /*all*/) {
+  const int kind = kind_of(p.w.gptq.layout);
+  if constexpr (Vnni) {
+    static constexpr MatmulKernel planes[] = {gptq_int16_kernel<XByteSpan>(
+        "gptq int16 planes, vnni", max_few_block, multiply_gptq_planes<bits_of_kind(Kinds)>)...};
+    if (p.x.rows == 1 && packing_of_kind(kind) == Packing::planar) return planes[kind];
+  }
+  static constexpr MatmulKernel pairs[] = {gptq_int16_kernel<XSpan>(
+      Vnni ? "gptq int16 columns, vnni" : "gptq int16 columns", max_few_block, multiply_gptq_pairs<Kinds, Vnni>)...};
+  return pairs[kind];
 }

@@ -4,23 +4,17 @@
 inline constexpr int64_t gptq_strip = tile_vectors * lanes;
 
 // A slab lies as [span][row], so that a tile's rows are one run of memory.
-inline XSpan* x_spans(const Slab& slab, int64_t span_index, int64_t row) {
-  return static_cast<XSpan*>(static_cast<void*>(slab.packed)) + span_index * slab.rows + row;
+template <class Span>
+Span* x_spans(const Slab& slab, int64_t span_index, int64_t row) {
+  return static_cast<Span*>(static_cast<void*>(slab.packed)) + span_index * slab.rows + row;
 }
 
-template <int Gap>
-SCANT_DETAIL_INLINE void join_pairs(const uint16_t* rounded, uint32_t* pairs) {
-  for (int64_t i = 0; i < span; i += 2 * Gap) {
-    SCANT_DETAIL_UNROLL
-    for (int64_t j = 0; j < Gap; ++j) pairs[i / 2 + j] = rounded[i + j] | uint32_t{rounded[i + j + Gap]} << 16U;
-  }
-}
-
-inline void pack_span(const float* values, int gap, XSpan& out) {
+template <class Span>
+void pack_span(const float* values, int bits, Span& out) {
   I amax{};
   for (int64_t i = 0; i < span; i += lanes) amax = larger(amax, magnitudes(load<F>(values + i)));
   amax = dwords(largest_of(amax));
-  const F unit = power_above(amax + 0x100U) * 0x1p-15F;  // nothing rounds up to 2^15
+  const F unit = power_above(amax + 0x10000U) * 0x1p-15F;  // nothing reaches 2^15 - 128, so a high byte fits
   const F factor = reciprocal_of_power(unit);
   out.unit = nan_unless_finite(unit, amax)[0];
   uint16_t rounded[span];
@@ -34,15 +28,11 @@ inline void pack_span(const float* values, int gap, XSpan& out) {
     }
     out.sums[t] = static_cast<int32_t>(sum_of(sum));
   }
-  switch (gap) {
-    case 2: return join_pairs<2>(rounded, out.pairs);
-    case 4: return join_pairs<4>(rounded, out.pairs);
-    case 8: return join_pairs<8>(rounded, out.pairs);
-    default: return join_pairs<16>(rounded, out.pairs);
-  }
+  out.fill(rounded, bits);
 }
 
-inline void pack_gptq_row(const Slab& slab, int64_t row, uint8_t* scratch) {
+template <class Span>
+void pack_gptq_row(const Slab& slab, int64_t row, uint8_t* scratch) {
   const Matrix& w = slab.p.w;
   const XRow x(slab, row);
   float* values = floats_at(scratch);
@@ -54,7 +44,7 @@ inline void pack_gptq_row(const Slab& slab, int64_t row, uint8_t* scratch) {
       x.read(k, values);
     }
     for (int64_t i = 0; i < chunk && k + i < depth; i += span) {
-      pack_span(values + i, pair_gap(w.gptq.layout.bits), *x_spans(slab, (k + i) / span, row));
+      pack_span(values + i, w.gptq.layout.bits, *x_spans<Span>(slab, (k + i) / span, row));
     }
   }
 }
@@ -117,7 +107,8 @@ class GptqBlock {
   int64_t loaded_[span_blocks] = {-1, -1, -1, -1};
 };
 
+template <class Span>
 constexpr MatmulKernel gptq_int16_kernel(const char* name, int64_t block_cols,
                                          void (*multiply)(const Slab&, const Block&, uint8_t*)) {
-  return {name, 1, 4 * max_lanes, block_cols, block_cols, chunk / span * sizeof(XSpan), pack_gptq_row, multiply};
+  return {name, 1, 4 * max_lanes, block_cols, block_cols, chunk / span * sizeof(Span), pack_gptq_row<Span>, multiply};
 }

@@ -102,6 +102,55 @@ struct XSpan {
   int32_t sums[span_blocks];
   float unit;  // the value of the integer 1
   float padding[3];
+
+  void fill(const uint16_t* rounded, int bits) {
+    switch (pair_gap(bits)) {
+      case 2: return join<2>(rounded);
+      case 4: return join<4>(rounded);
+      case 8: return join<8>(rounded);
+      default: return join<16>(rounded);
+    }
+  }
+
+  template <int Gap>
+  void join(const uint16_t* rounded) {
+    for (int64_t i = 0; i < span; i += 2 * Gap) {
+      SCANT_DETAIL_UNROLL
+      for (int64_t j = 0; j < Gap; ++j) pairs[i / 2 + j] = rounded[i + j] | uint32_t{rounded[i + j + Gap]} << 16U;
+    }
+  }
+};
+
+// The same as signed high and low bytes, once for each plane. Quad i of a block meets the four bytes that one shift
+// and mask make of a word of that plane.
+struct XByteSpan {
+  uint32_t quads[span_blocks][3][block_codes / 4][2];  // low, then high
+  int32_t sums[span_blocks];
+  float unit;
+  float padding[3];
+
+  void fill(const uint16_t* rounded, int bits) {
+    int plane = 0;
+    if ((bits & 8) != 0) split<1>(rounded, plane++);
+    if ((bits & 4) != 0) split<2>(rounded, plane++);
+    if ((bits & 2) != 0) split<4>(rounded, plane++);
+    if ((bits & 1) != 0) split<8>(rounded, plane);
+  }
+
+  template <int InByte>
+  void split(const uint16_t* rounded, int plane) {
+    for (int64_t t = 0; t < span_blocks; ++t, rounded += block_codes) {
+      for (int i = 0; i < block_codes / 4; ++i) {
+        const uint16_t* first = rounded + i / InByte * 4 * InByte + i % InByte;
+        // Adding 128 carries into the high byte wherever the low one counts as negative.
+        const auto at = [&](int byte) { return uint32_t{static_cast<uint16_t>(first[byte * InByte] + 128U)}; };
+        const uint32_t even = at(0) | at(2) << 16U;
+        const uint32_t odd = at(1) | at(3) << 16U;
+        quads[t][plane][i][0] = ((even & 0x00FF00FFU) | (odd << 8U & 0xFF00FF00U)) ^ 0x80808080U;
+        quads[t][plane][i][1] = (even >> 8U & 0x00FF00FFU) | (odd & 0xFF00FF00U);
+      }
+    }
+  }
 };
 
 // A span's blocks, in runs that share a group. For a matrix that has_block_groups().

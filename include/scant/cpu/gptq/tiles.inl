@@ -12,7 +12,10 @@ SCANT_DETAIL_NOINLINE void decode_strip(WordRows words, int64_t blocks, const ui
        ++t, words.first += Pairs::bits * words.step, panel += block_codes / 2 * 4 * gptq_strip) {
     for (int64_t col = 0; col < gptq_strip; col += lanes) {
       const W zero = as<W>(join_words(load<I>(zeros + col), load<I>(zeros + col)));
-      const Pairs codes(words.first + 4 * col, words.step);
+      I block[Pairs::bits];
+      SCANT_DETAIL_UNROLL
+      for (int j = 0; j < Pairs::bits; ++j) block[j] = load<I>(words.first + 4 * col + j * words.step);
+      const Pairs codes(block);
       SCANT_DETAIL_UNROLL
       for (int i = 0; i < block_codes / 2; ++i) store(panel + 4 * (i * gptq_strip + col), codes.pair(i) - zero);
     }
@@ -120,7 +123,7 @@ void multiply_gptq_tiles(const Slab& slab, const Block& block, uint8_t* scratch)
                work.panel() + segments.start[i] * (block_codes / 2) * 4 * gptq_strip);
       }
       const int64_t ahead = (index + 1) * span_step + 4 * (block.col + col);
-      gptq_tiles<Vnni>(work, segments, col, x_spans(slab, index, block.row), block.rows(),
+      gptq_tiles<Vnni>(work, segments, col, x_spans<XSpan>(slab, index, block.row), block.rows(),
                        {w.data, ahead, w.col_step, ahead + span_step});
     }
   }
@@ -129,5 +132,6 @@ void multiply_gptq_tiles(const Slab& slab, const Block& block, uint8_t* scratch)
 
 template <bool Vnni>
 constexpr MatmulKernel gptq_tile_kernel(int64_t block_cols) {
-  return gptq_int16_kernel(Vnni ? "gptq int16 tiles, vnni" : "gptq int16 tiles", block_cols, multiply_gptq_tiles<Vnni>);
+  return gptq_int16_kernel<XSpan>(Vnni ? "gptq int16 tiles, vnni" : "gptq int16 tiles", block_cols,
+                                  multiply_gptq_tiles<Vnni>);
 }

@@ -65,12 +65,19 @@ class TileBlock {
     }
   }
 
+  const float* packed_x(int64_t row, int64_t k) const {
+    return floats_at(slab_.packed_row(row)) + k / chunk * packed_depth<Math> * group_vectors(slab_, row) * lanes;
+  }
+
   void multiply(const WeightPanel& panel, int64_t w_row, int64_t k) const {
     for (int64_t row = block_.row; row < block_.row_end; row += tile_rows) {
       const int64_t vectors = group_vectors(slab_, row);
       const int64_t height = vectors * lanes;
-      const float* x = floats_at(slab_.packed_row(row)) + k / chunk * packed_depth<Math> * height;
-      tile_row_of<Math>(vectors, x, panel, sums_ + (row - block_.row) * width_ + (w_row - block_.col) * height);
+      const float* next = row + tile_rows < block_.row_end
+                              ? packed_x(row + tile_rows, k)
+                              : packed_x(block_.row, k + chunk < slab_.x.cols ? k + chunk : 0);
+      tile_row_of<Math>(vectors, packed_x(row, k), next, panel,
+                        sums_ + (row - block_.row) * width_ + (w_row - block_.col) * height);
     }
   }
 

@@ -77,11 +77,11 @@ inline bool suits_bf16(const MatmulProblem& p) {
 template <bool Int16, bool Vnni>
 const MatmulKernel& gptq_kernel(const MatmulProblem& p) {
   if constexpr (Int16) {
-    static constexpr MatmulKernel few = gptq_few_rows_kernel<Vnni>();
     static constexpr MatmulKernel wide = gptq_tile_kernel<Vnni>(max_few_block);
     static constexpr MatmulKernel tall = gptq_tile_kernel<Vnni>(gptq_tall_block);
     if (has_block_groups(p.w) && !p.full_precision)
-      return p.x.rows <= gptq_few_rows ? few : (p.x.rows <= gptq_wide_rows ? wide : tall);
+      return p.x.rows <= gptq_few_rows ? gptq_few_rows_kernel<Vnni>(p, std::make_integer_sequence<int, gptq_kinds>())
+                                       : (p.x.rows <= gptq_wide_rows ? wide : tall);
   }
   static constexpr MatmulKernel columns = gptq_f32_columns_kernel("gptq f32 columns");
   static constexpr MatmulKernel tiles = tile_kernel<GptqF32Panel, F32Math>("gptq f32 tiles");

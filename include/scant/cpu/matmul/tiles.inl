@@ -65,21 +65,33 @@ template <class Math>
 inline constexpr int64_t packed_depth = Math::depth + (Math::has_units ? 1 : 0);
 
 // sums[c][i] += sum over d of x[d][i] * w[c][d], for Vectors * lanes rows i. x's units follow its last dword.
+// Each step also fetches a line of the x that comes next, from `next` bytes past those units: with the tallest tiles a
+// whole panel fetches just all of it, and waiting for L3 would cost a quarter of the time.
 template <class Math, int Vectors, int Cols>
-SCANT_DETAIL_INLINE void tile(const float* x, const float* w, const float* w_units, int64_t depth, float* sums) {
+SCANT_DETAIL_INLINE void tile(const float* x, int64_t next, const float* w, const float* w_units, int64_t depth,
+                              float* sums) {
   constexpr int64_t rows = Vectors * lanes;
   const float* x_units = x + Math::depth * rows;
   typename Math::Sum partial[Cols][Vectors] = {};
   SCANT_DETAIL_UNROLL
   for (int64_t i = 0; i < Cols * rows; i += cache_line / 4) prefetch(sums, 4 * i);
-  for (const float* end = w + depth; w != end; w += 4, x += 4 * rows) {
+  for (const float* end = w + depth; w != end; w += 4, x += 4 * rows, next += cache_line) {
+    if constexpr (Vectors == 4) prefetch_far(x_units, next);
     SCANT_DETAIL_UNROLL
     for (int64_t d = 0; d < 4; ++d) {
       I values[Vectors];
       SCANT_DETAIL_UNROLL
       for (int64_t v = 0; v < Vectors; ++v) values[v] = load<I>(x + d * rows + v * lanes);
       SCANT_DETAIL_UNROLL
-      for (int64_t c = 0; c < Cols; ++c) Math::add(partial[c], values, dwords(read<uint32_t>(w + c * Math::depth + d)));
+      for (int64_t c = 0; c < Cols; ++c) {
+        const float* weight = w + c * Math::depth + d;
+        if constexpr (Vectors == 1 && std::is_same_v<Math, Int16Math<true>>) {
+          // A broadcast of its own for each product would double the instructions.
+          partial[c][0] = dot_words(partial[c][0], as<W>(values[0]), weight);
+        } else {
+          Math::add(partial[c], values, dwords(read<uint32_t>(weight)));
+        }
+      }
     }
   }
   SCANT_DETAIL_UNROLL
@@ -107,19 +119,21 @@ struct WeightPanel {
 
 // All of a panel against one group of x.
 template <class Math, int Vectors>
-SCANT_DETAIL_NOINLINE void tile_row(const float* x, WeightPanel w, float* sums) {
+SCANT_DETAIL_NOINLINE void tile_row(const float* x, const float* next_x, WeightPanel w, float* sums) {
+  int64_t next = 4 * (next_x - (x + Math::depth * Vectors * lanes));
   constexpr int cols = 2 * Vectors <= tile_vectors ? tile_cols : tile_cols / 2;
-  for (int64_t c = 0; c < w.rows; c += cols) {
-    tile<Math, Vectors, cols>(x, w.dwords + c * Math::depth, w.units + c, w.depth, sums + c * Vectors * lanes);
+  for (int64_t c = 0; c < w.rows; c += cols, next += w.depth / 4 * cache_line) {
+    tile<Math, Vectors, cols>(x, next, w.dwords + c * Math::depth, w.units + c, w.depth, sums + c * Vectors * lanes);
   }
 }
 
 template <class Math, int Vectors = tile_vectors>
-SCANT_DETAIL_INLINE void tile_row_of(int64_t vectors, const float* x, const WeightPanel& w, float* sums) {
+SCANT_DETAIL_INLINE void tile_row_of(int64_t vectors, const float* x, const float* next_x, const WeightPanel& w,
+                                     float* sums) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return tile_row_of<Math, Vectors - 1>(vectors, x, w, sums);
+    if (vectors < Vectors) return tile_row_of<Math, Vectors - 1>(vectors, x, next_x, w, sums);
   }
-  tile_row<Math, Vectors>(x, w, sums);
+  tile_row<Math, Vectors>(x, next_x, w, sums);
 }
 
 // The last group of a slab has only as many vectors as it needs.

@@ -109,6 +109,7 @@ SCANT_DETAIL_INLINE W multiply_byte_pairs(B a, B b) { return as<W>(_mm256_maddub
 
 // Declared only: kernels that need these are never chosen for this ISA.
 I dot_words(I sum, W a, W b);
-I dot_words(I sum, W a, const uint32_t& pair);
+I dot_words(I sum, W a, const void* pair);
 I dot_bytes(I sum, B a, B b);
+I dot_bytes(I sum, B a, const void* quad);
 F dot_bf16(F sum, I a, I b);

@@ -1,6 +1,8 @@
 // The instructions of portable.inl, in AVX-512 F, BW, DQ and VL. VNNI and BF16 instructions are written in assembly:
 // that keeps them out of the region's target, so the compiler never uses them on a CPU that lacks them.
 
+using AnyDword = uint32_t __attribute__((may_alias));
+
 template <class V>
 SCANT_DETAIL_INLINE __m512i raw(V v) {
   return as<__m512i>(v);
@@ -107,13 +109,22 @@ SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) {
   return sum;
 }
 
-SCANT_DETAIL_INLINE I dot_words(I sum, W a, const uint32_t& pair) {
-  __asm__("vpdpwssd {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}" : "+v"(sum) : "v"(a), "m"(pair));
+SCANT_DETAIL_INLINE I dot_words(I sum, W a, const void* pair) {
+  __asm__("vpdpwssd {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}"
+          : "+v"(sum)
+          : "v"(a), "m"(*static_cast<const AnyDword*>(pair)));
   return sum;
 }
 
 SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {
   __asm__("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, const void* quad) {
+  __asm__("vpdpbusd {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}"
+          : "+v"(sum)
+          : "v"(a), "m"(*static_cast<const AnyDword*>(quad)));
   return sum;
 }
 

@@ -173,12 +173,17 @@ SCANT_DETAIL_INLINE I multiply_word_pairs(W a, W b) {
 // VNNI: the same, added to a sum.
 SCANT_DETAIL_INLINE I dot_words(I sum, W a, W b) { return sum + multiply_word_pairs(a, b); }
 // With one pair for every lane, which the instruction itself broadcasts from memory.
-SCANT_DETAIL_INLINE I dot_words(I sum, W a, const uint32_t& pair) { return dot_words(sum, a, as<W>(dwords(pair))); }
+SCANT_DETAIL_INLINE I dot_words(I sum, W a, const void* pair) {
+  return dot_words(sum, a, as<W>(dwords(read<uint32_t>(pair))));
+}
 
 // VNNI: sum plus the products of each lane's four unsigned and signed bytes.
 SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {
   for (int i = 0; i < vector_bytes; ++i) sum[i / 4] += static_cast<uint32_t>(a[i] * static_cast<int8_t>(b[i]));
   return sum;
+}
+SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, const void* quad) {
+  return dot_bytes(sum, a, as<B>(dwords(read<uint32_t>(quad))));
 }
 
 // AVX512-BF16: sum plus the products of each lane's two bf16. It reads subnormals as zero.

@@ -50,6 +50,7 @@ SCANT_DETAIL_INLINE W signed_shift_right(W a, int bits) { return as<W>(as<Signed
 // The first half of a, and the second of b.
 SCANT_DETAIL_INLINE F join_halves(F a, F b) {
   I second{};
+  SCANT_DETAIL_UNROLL
   for (int i = lanes / 2; i < lanes; ++i) second[i] = ~0U;
   return as<F>(select(second, as<I>(b), as<I>(a)));
 }
