@@ -89,6 +89,19 @@ TEST_P(GptqRepack, GivesALayerThatCanBeCropped) {
   }
 }
 
+TEST(GptqRepacked, StaysSortedWithFewerRowsAndKeepsItsPartsToItself) {
+  const Context ctx = default_context();
+  const PackedLayer layer = random_layer(four_bits, 32, 256, Grouping::shuffled).packed();
+  const RepackedLayer sorted = run_repack({"default", true, default_context}, layer.operand());
+  const Operand& w = sorted.operand;
+  EXPECT_EQ(*repacked_bytes(ctx, *w.cropped(24, 256)), 0);
+  EXPECT_TRUE(refused(gptq(w.gptq_layout(), w.data(), w.qzeros(), w.scale(), w.g_idx()), "qzeros"));
+
+  const Grid x(DType::f32, 1, 256);
+  uint8_t* tables = static_cast<uint8_t*>(sorted.storage.view().data()) + sorted.storage.cols() - 1024;
+  EXPECT_TRUE(refused(matmul(ctx, x.view(), w, view(tables, DType::f32, {1, 32})), "overlaps"));
+}
+
 TEST_P(GptqRepack, GivesALayerThatAnyOtherTargetCanRun) {
   const PlainLayer plain = random_layer(four_bits, 20, 160, Grouping::uneven);
   const PackedLayer layer = plain.packed();

@@ -35,6 +35,19 @@ TEST_P(GptqValues, ExtremeCodesInALongGroupDoNotOverflow) {
   }
 }
 
+// Just under a power of two, the 16-bit integer or its high byte could wrap.
+TEST_P(GptqValues, TheLargestActivationMayRoundUpToTheEndOfItsRange) {
+  for (const int64_t m : {1, 2, 5}) {
+    LayerProduct p(m, filled_layer(eight_bits, 4, 32, 9, 8, 1), DType::f32);
+    for (const uint32_t edge : {0x3FFF0000U, 0x40000000U, 0xBFFF0000U, 0xC0000000U}) {
+      for (uint32_t bits = edge - 0x280; bits <= edge + 0x80; bits += 0x40) {
+        p.x.fill(bits);
+        ASSERT_TRUE(multiplies(GetParam(), p)) << std::hex << bits;
+      }
+    }
+  }
+}
+
 TEST_P(GptqValues, TheWidestCodesDoNotOverflowAtAnyGroupSize) {
   for (const int64_t size : {128, 256, 288, 512}) {
     for (const uint32_t code : {0U, 255U}) {

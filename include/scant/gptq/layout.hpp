@@ -79,7 +79,8 @@ inline Status check_layout(const char* op, GptqLayout layout) {
   return refuse(op, "group_size is ", layout.group_size, ", but must be above 0, or -1 for one group");
 }
 
-// What repack() adds to a layer whose rows it has sorted by group, with each group padded to whole blocks.
+// What repack() adds to a layer whose rows it has sorted by group, with each group padded to whole blocks. The
+// three tables lie in one buffer, in this order.
 struct SortedRows {
   int64_t length = 0;                 // of the stored K; 0 if the rows are in their natural order
   const int32_t* position = nullptr;  // where each input's codes lie

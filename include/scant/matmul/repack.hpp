@@ -40,7 +40,8 @@ inline Result<int64_t> repacked_bytes(const Context& ctx, const Operand& w, cons
 }
 
 // The same weight as the context's device wants it. If repacked_bytes() is 0 that is w itself, and `storage` may be
-// absent. Otherwise it is a whole copy in `storage`, contiguous u8 at any alignment, whose bytes are private.
+// absent. Otherwise it is a whole copy, scales included, in `storage`: contiguous u8 at any alignment, whose bytes are
+// private.
 inline Result<Operand> repack(const Context& ctx, const Operand& w, const MutView& storage,
                               const RepackOptions& options = {}) {
   using namespace detail;

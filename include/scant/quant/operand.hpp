@@ -54,9 +54,10 @@ class Operand {
   const View& scale() const { return scale_; }
   const View& global_scale() const { return global_scale_; }
 
-  // Where layout().scaling is Scaling::gptq. Then data() is qweight, and scale() is scales.
+  // Where layout().scaling is Scaling::gptq. Then data() is qweight, and scale() is scales. A repacked layer gives
+  // no qzeros, so that its parts cannot be taken for a file's.
   GptqLayout gptq_layout() const { return gptq_.layout; }
-  const View& qzeros() const { return gptq_.qzeros; }
+  View qzeros() const { return gptq_.sorted.length == 0 ? gptq_.qzeros : View(); }
   const View& g_idx() const { return gptq_.g_idx; }
 
   // One matrix of a stack.
@@ -80,7 +81,7 @@ class Operand {
     Operand part = *this;
     part.rows_ = rows;
     part.cols_ = cols;
-    part.repacked_ = repacked_ && rows == rows_ && cols == cols_;
+    part.repacked_ = repacked_ && cols == cols_ && (rows == rows_ || layout_.scaling == Scaling::gptq);
     return part;
   }
 
@@ -194,8 +195,13 @@ inline Status check_apart(const char* op, const char* output_arg, const View& ou
   SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, operand.scale()));
   if (operand.layout().scaling != Scaling::gptq)
     return check_apart(op, output_arg, output, arg, operand.global_scale());
-  SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, operand.qzeros()));
-  return check_apart(op, output_arg, output, arg, operand.g_idx());
+  const GptqTensors& rest = gptq_tensors(operand);
+  SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, rest.qzeros));
+  SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, rest.g_idx));
+  const SortedRows& sorted = rest.sorted;
+  if (sorted.length == 0) return {};
+  return check_apart(op, output_arg, output, arg,
+                     view(sorted.position, {sorted.group + sorted.length / block_codes - sorted.position}));
 }
 
 }  // namespace detail

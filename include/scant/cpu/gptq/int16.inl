@@ -14,7 +14,7 @@ void pack_span(const float* values, int bits, Span& out) {
   I amax{};
   for (int64_t i = 0; i < span; i += lanes) amax = larger(amax, magnitudes(load<F>(values + i)));
   amax = dwords(largest_of(amax));
-  const F unit = power_above(amax + 0x10000U) * 0x1p-15F;  // nothing reaches 2^15 - 128, so a high byte fits
+  const F unit = power_above(amax + 0x10100U) * 0x1p-15F;  // nothing rounds to 2^15 - 128, so a high byte fits
   const F factor = reciprocal_of_power(unit);
   out.unit = nan_unless_finite(unit, amax)[0];
   uint16_t rounded[span];
