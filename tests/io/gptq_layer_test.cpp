@@ -82,7 +82,7 @@ TEST_F(GptqLayer, RefusesABadGIdx) {
                       StatusCode::invalid_file, {"\"l\"", "g_idx[7]"}));
   }
   EXPECT_TRUE(
-      fails(load(gptq_parts() + varied("l.g_idx", "I32", {255})), StatusCode::invalid_file, {"g_idx", "[256]"}));
+      fails(load(gptq_parts() + varied("l.g_idx", "I32", {248})), StatusCode::invalid_file, {"g_idx", "[256]"}));
 }
 
 TEST_F(GptqLayer, AnUnpaddedBiasOrTheOptionsGiveTheLogicalSize) {
