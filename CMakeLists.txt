@@ -51,6 +51,7 @@ endif()
 include(cmake/options.cmake)
 include(cmake/nvcc.cmake)
 include(cmake/flags.cmake)
+include(cmake/shared_kernels.cmake)
 find_package(Threads REQUIRED)
 enable_testing()
 

@@ -1,9 +1,11 @@
 add_executable(scant_quickstart quickstart.cpp)
 target_link_libraries(scant_quickstart PRIVATE scant::scant scant_warnings)
+scant_use_shared_kernels(scant_quickstart quickstart.cpp)
 
 if(TARGET scant::io)
   add_executable(scant_demo demo/main.cpp demo/converted.cpp demo/measure.cpp demo/model.cpp demo/report.cpp)
   target_link_libraries(scant_demo PRIVATE scant::io scant_warnings Threads::Threads)
+  scant_use_shared_kernels(scant_demo demo/main.cpp)
 endif()
 
 # It compiles every kernel once more, so CI spends that on an architecture that scant_rig does not have.

@@ -12,6 +12,7 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(scant_test_support STATIC ${support_sources})
 target_include_directories(scant_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(scant_test_support PUBLIC scant::scant scant_warnings GTest::gmock Threads::Threads)
+scant_use_shared_kernels(scant_test_support support/contexts.cpp)
 # The twin's vectors are wider than the target's, but never leave its file.
 set_source_files_properties(support/twin.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 
@@ -32,6 +33,10 @@ function(scant_add_test_program target)
   add_executable(${target} ${arg_SOURCES})
   target_link_libraries(${target} PRIVATE scant_test_flags scant_test_support GTest::gmock_main ${arg_LIBRARIES})
   target_precompile_headers(${target} REUSE_FROM scant_test_headers)
+  # These folders' files spend most of their time on the same templates, so their names must not clash.
+  if(NOT DEFINED CMAKE_UNITY_BUILD AND target MATCHES "^scant_(io|cuda)_test$")
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
+  endif()
   add_dependencies(scant_tests ${target})
 endfunction()
 
@@ -43,7 +48,15 @@ function(scant_add_test_folder folder)
   endif()
   string(MAKE_C_IDENTIFIER scant_${folder}_test target)
   scant_add_test_program(${target} SOURCES ${sources} LIBRARIES ${ARGN})
-  gtest_discover_tests(${target} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  if(NOT SCANT_SANITIZE)
+    gtest_discover_tests(${target} TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+    return()
+  endif()
+  # A sanitized process takes longer to start than most tests take. The release build lists each test, and each skip.
+  foreach(shard RANGE 3)
+    add_test(NAME ${folder}.shard_${shard} COMMAND ${target})
+    set_tests_properties(${folder}.shard_${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
 endfunction()
 
 # Makes scant_NAME_test, on scant_rig, from the files that the further arguments match.

@@ -36,14 +36,14 @@ Work dense(const char* name, bool is_kn, const std::vector<std::string>& peers) 
 }
 
 // The peers keep [N, K] for both, which shows what the other order costs us.
-void add_works(Catalog& catalog) {
+void add_dense_matmul_works(Catalog& catalog) {
   catalog.works.push_back(dense<scant::BF16>("bf16", false, {"torch-f32", "torch-bf16"}));
   catalog.works.push_back(dense<scant::BF16>("bf16-kn", true, {"torch-f32", "torch-bf16"}));
   catalog.works.push_back(dense<float>("f32", false, {"torch-f32"}));
   catalog.works.push_back(dense<float>("f32-kn", true, {"torch-f32"}));
 }
 
-const Registration registration(add_works);
+const Registration dense_matmul_registration(add_dense_matmul_works);
 
 }  // namespace
 }  // namespace bench

@@ -131,7 +131,7 @@ Work against_plain(const std::string& name, GptqLayout layout, Order order) {
   return work;
 }
 
-void add_works(Catalog& catalog) {
+void add_gptq_matmul_works(Catalog& catalog) {
   constexpr GptqLayout plain{GptqFormat::gptq_p, 4, 128};
   std::vector<Work>& works = catalog.works;
   for (int bits = scant::min_code_bits; bits <= scant::max_code_bits; ++bits) {
@@ -145,7 +145,7 @@ void add_works(Catalog& catalog) {
   catalog.peers.push_back(gptq_side("scant-gptq4", plain));
 }
 
-const Registration registration(add_works);
+const Registration gptq_matmul_registration(add_gptq_matmul_works);
 
 }  // namespace
 }  // namespace bench

@@ -97,7 +97,7 @@ Work packer(bool packs, const scant::PackOptions& options) {
   return work;
 }
 
-void add_works(Catalog& catalog) {
+void add_pack_works(Catalog& catalog) {
   catalog.peers.push_back({"memcpy-codes", copy_trial});
   for (const bool packs : {true, false}) {
     for (const PackAxis axis : {PackAxis::rows, PackAxis::cols}) {
@@ -108,7 +108,7 @@ void add_works(Catalog& catalog) {
   }
 }
 
-const Registration registration(add_works);
+const Registration pack_registration(add_pack_works);
 
 }  // namespace
 }  // namespace bench

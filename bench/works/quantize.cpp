@@ -33,7 +33,7 @@ Work quantizer(const char* name, scant::Layout layout, double target_ratio = 0) 
   return work;
 }
 
-void add_works(Catalog& catalog) {
+void add_quantize_works(Catalog& catalog) {
   std::vector<Work>& works = catalog.works;
   works.push_back(quantizer("quantize-fp8-row", scant::fp8_per_row, 1.5));
   works.push_back(quantizer("quantize-nvfp4-swizzled", scant::nvfp4.with(scant::Swizzle::tile_32_4_4), 1.5));
@@ -45,7 +45,7 @@ void add_works(Catalog& catalog) {
   works.push_back(quantizer("quantize-nvfp4", scant::nvfp4));
 }
 
-const Registration registration(add_works);
+const Registration quantize_registration(add_quantize_works);
 
 }  // namespace
 }  // namespace bench

@@ -48,7 +48,7 @@ Work both_quantized(const char* name, scant::Layout layout, double max_error) {
   return {scaled_side(name, layout, true), target_shapes({512}), odd_shapes({1, 16, 512}), rivals, max_error};
 }
 
-void add_works(Catalog& catalog) {
+void add_scaled_matmul_works(Catalog& catalog) {
   const scant::Layout swizzled = scant::nvfp4.with(scant::Swizzle::tile_32_4_4).with(scant::Nibbles::high_first);
   std::vector<Work>& works = catalog.works;
   works.push_back(fp4("nvfp4", scant::nvfp4, "ggml-nvfp4*"));
@@ -61,7 +61,7 @@ void add_works(Catalog& catalog) {
   works.push_back(both_quantized("nvfp4-x-nvfp4", scant::nvfp4, 0.2));
 }
 
-const Registration registration(add_works);
+const Registration scaled_matmul_registration(add_scaled_matmul_works);
 
 }  // namespace
 }  // namespace bench

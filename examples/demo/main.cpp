@@ -38,8 +38,7 @@ constexpr std::pair<const char*, demo::Format> formats[] = {
 // Takes generated weights for a null path.
 int run(const char* path) {
   scant::ThreadPool pool;
-  const scant::Context ctx =
-      scant::cpu::context<scant::Ops::quant | scant::Ops::gptq | scant::Ops::matmul>(pool.executor());
+  const scant::Context ctx = scant::cpu::context(pool.executor());
   std::fprintf(stderr, "%s the weights\n", path != nullptr ? "loading" : "generating");
   const demo::Model model = path != nullptr ? demo::load_model(ctx, path) : demo::generate_model(ctx);
   demo::print_model(model);

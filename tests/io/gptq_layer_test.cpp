@@ -29,8 +29,8 @@ TEST_F(GptqLayer, OfWholeCodesMayHaveAnySize) {
     return static_cast<int>(detail::read<uint32_t>(words.bytes.data() + 4 * word) >> 4 * (i % 8) & 15U);
   };
   for (const bool scattered : {false, true}) {
-    std::vector<int32_t> groups;
-    for (int32_t i = 0; i < k; ++i) groups.push_back(scattered ? i % 3 : i / 16);
+    std::vector<int32_t> groups(k);
+    for (int32_t i = 0; i < k; ++i) groups[static_cast<size_t>(i)] = scattered ? i % 3 : i / 16;
     ASSERT_VALUE(layer, load_under(R"({"format":"gptq_v2","group_size":16})",
                                    parts + Stored{"l.g_idx", "I32", {k}, bytes_of(groups)}));
     std::vector<float> want;
