@@ -17,10 +17,9 @@ SCANT_MACHINE_SUITE(QuantizeValues, "sm80_reversed", "sm89");
 
 constexpr DType fp8_formats[] = {DType::e4m3, DType::e5m2};
 constexpr Layout with_given_scale[] = {fp8_per_tensor, fp8_per_tensor.with(DType::e5m2), nvfp4};
-constexpr Layout scalings[] = {fp8_per_tensor, fp8_per_row.with(DType::e5m2), fp8_1x128, fp8_128x128,
-                               mxfp8,          mxfp8.with(DType::e5m2),       mxfp4,     nvfp4};
+constexpr Layout value_scalings[] = {fp8_per_tensor, fp8_per_row.with(DType::e5m2), fp8_1x128, fp8_128x128,
+                                     mxfp8,          mxfp8.with(DType::e5m2),       mxfp4,     nvfp4};
 constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 QuantizeJob under(float given, const Matrix& x, Layout layout) {
   QuantizeJob job(x, layout);
@@ -139,7 +138,7 @@ TEST_P(QuantizeValues, KeepsTheSignOfZerosAndOfValuesFarBelowTheAmax) {
     x.set_value(2, k, std::ldexp(k % 4 == 0 ? -1.3 : 1.3, -5 - k / 2));
     x.set_value(3, k, -0.0);
   }
-  for (const Layout layout : scalings) {
+  for (const Layout layout : value_scalings) {
     EXPECT_TRUE(quantizes(machine(), {x, layout}));
     EXPECT_TRUE(quantizes(machine(), {filled_matrix(f32, 2, 160, 0.0), layout}));
     EXPECT_TRUE(quantizes(machine(), {filled_matrix(f16, 2, 160, -0.0), layout}));
@@ -152,25 +151,25 @@ TEST_P(QuantizeValues, TakesSubnormalAndHugeInput) {
       Matrix x = random_matrix(dense(dtype), 3, 160, 7, 6);
       scale_by(x, exponent);
       if (exponent == 127) x.set_code(1, 17, largest_code(dtype));
-      for (const Layout layout : scalings) EXPECT_TRUE(quantizes(machine(), {x, layout})) << "2^" << exponent;
+      for (const Layout layout : value_scalings) EXPECT_TRUE(quantizes(machine(), {x, layout})) << "2^" << exponent;
     }
   }
 }
 
 TEST_P(QuantizeValues, TurnsANonFiniteBlockIntoNan) {
   for (const DType dtype : wide_dtypes) {
-    for (const double poison : {not_a_number, infinity, -infinity}) {
+    for (const double poison : {std::nan(""), infinity, -infinity}) {
       Matrix x = random_matrix(dense(dtype), 4, 288, 8);
       x.set_value(1, 0, poison);
       x.set_value(3, 287, poison);
-      for (const Layout layout : scalings) EXPECT_TRUE(quantizes(machine(), {x, layout})) << poison;
+      for (const Layout layout : value_scalings) EXPECT_TRUE(quantizes(machine(), {x, layout})) << poison;
       for (const Layout layout : with_given_scale) EXPECT_TRUE(quantizes(machine(), under(0.01F, x, layout))) << poison;
     }
   }
 }
 
 TEST_P(QuantizeValues, CarriesNanAndZeroThroughTheAmaxOfALargeTensor) {
-  for (const double value : {not_a_number, -infinity, 0.0, 1e-44}) {
+  for (const double value : {std::nan(""), -infinity, 0.0, 1e-44}) {
     Matrix x = filled_matrix(f32, 140, 128, 0);
     x.set_value(77, 5, value);
     for (const Layout layout : {fp8_per_tensor, nvfp4}) EXPECT_TRUE(quantizes(machine(), {x, layout})) << value;

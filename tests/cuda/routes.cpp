@@ -3,8 +3,6 @@
 namespace scant::test {
 namespace {
 
-constexpr DType e5m2 = DType::e5m2;
-
 Layout multiplied_x(const Pairing& pairing) {
   if (pairing.mode != Mode::quantize_x) return pairing.x;
   return pairing.w.scaling == Scaling::block_128x128 ? pairing.w.with(Scaling::block_1x128) : pairing.w;
@@ -25,7 +23,8 @@ const char* recipe_on(const Machine& machine, const Pairing& pairing) {
   const bool hopper = machine.sm() == 90 && machine.cublas_version() >= 120900;
   const bool blackwell = machine.sm() >= 100 && machine.cublas_version() >= 120804;
   if (w.scaling == Scaling::block_1x16) return blackwell ? "nvfp4" : nullptr;
-  if (x.format == DType::e2m1 || w.format == DType::e2m1 || (x.format == e5m2 && w.format == e5m2)) return nullptr;
+  if (x.format == DType::e2m1 || w.format == DType::e2m1 || (x.format == DType::e5m2 && w.format == DType::e5m2))
+    return nullptr;
   if (w.scaling == Scaling::block_1x32) return blackwell ? "mxfp8" : nullptr;
   if (x.scaling == Scaling::tensor && w.scaling == Scaling::tensor) return machine.sm() >= 89 ? "tensorwise" : nullptr;
   if (!hopper) return nullptr;
@@ -39,17 +38,17 @@ std::vector<Pairing> native_pairings(const Machine& machine) {
       {bf16, bf16},
       {f32, f32},
       {f16, f16, Mode::transposed_w},
-      {fp8_per_tensor, fp8_per_tensor.with(e5m2)},
+      {fp8_per_tensor, fp8_per_tensor.with(DType::e5m2)},
       {bf16, fp8_per_tensor, Mode::quantize_x},
       {fp8_per_row, fp8_per_row},
-      {fp8_per_tensor.with(e5m2), fp8_per_row},
+      {fp8_per_tensor.with(DType::e5m2), fp8_per_row},
       {fp8_per_row, fp8_per_tensor},
       {f16, fp8_per_row, Mode::quantize_x},
       {fp8_1x128, fp8_1x128},
       {fp8_1x128, fp8_128x128},
       {fp8_128x128, fp8_1x128},
       {bf16, fp8_128x128, Mode::quantize_x},
-      {mxfp8, mxfp8.with(e5m2)},
+      {mxfp8, mxfp8.with(DType::e5m2)},
       {swizzled_mxfp8, swizzled_mxfp8},
       {f32, mxfp8, Mode::quantize_x},
       {nvfp4, comfy_nvfp4},
@@ -68,12 +67,12 @@ std::vector<Pairing> decoder_pairings() {
   return {
       {bf16, fp8_per_row},
       {f16, fp8_per_tensor},
-      {bf16, fp8_per_tensor.with(e5m2)},
-      {f16, fp8_per_row.with(e5m2)},
+      {bf16, fp8_per_tensor.with(DType::e5m2)},
+      {f16, fp8_per_row.with(DType::e5m2)},
       {bf16, fp8_128x128},
-      {bf16, fp8_1x128.with(e5m2)},
+      {bf16, fp8_1x128.with(DType::e5m2)},
       {bf16, swizzled_mxfp8},
-      {bf16, mxfp8.with(e5m2)},
+      {bf16, mxfp8.with(DType::e5m2)},
       {bf16, mxfp4},
       {bf16, nvfp4},
       {f16, comfy_nvfp4},

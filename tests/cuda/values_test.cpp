@@ -13,10 +13,9 @@ namespace {
 SCANT_MACHINE_SUITE(Values, "sm80");
 SCANT_MACHINE_SUITE(Scales, "sm80", "sm90", "sm100");
 
-constexpr DType e5m2 = DType::e5m2;
 constexpr Layout plain_layouts[] = {
-    fp8_per_tensor, fp8_per_row, fp8_per_row.with(e5m2), fp8_1x128, fp8_128x128.with(e5m2),
-    mxfp8,          mxfp4,       mxfp8.with(e5m2),       nvfp4};
+    fp8_per_tensor, fp8_per_row, fp8_per_row.with(DType::e5m2), fp8_1x128, fp8_128x128.with(DType::e5m2),
+    mxfp8,          mxfp4,       mxfp8.with(DType::e5m2),       nvfp4};
 
 Product by_mma(const Matrix& x, const Matrix& w) {
   Product p(x, w);
@@ -65,7 +64,7 @@ TEST_P(Values, EveryCodeHasItsValue) {
 
 // The codes are chosen so that each scaled element is a normal f32, even under 2^-127 and 2^127.
 TEST_P(Values, EveryE8m0ScaleHasItsValue) {
-  for (const Layout layout : {mxfp8, mxfp8.with(e5m2), mxfp4}) {
+  for (const Layout layout : {mxfp8, mxfp8.with(DType::e5m2), mxfp4}) {
     for (const int direction : {-1, 1}) {
       Matrix w(layout, 128, 64);
       Random random(1);
@@ -132,7 +131,7 @@ TEST_P(Values, WeightsMayHaveAnyMagnitude) {
 }
 
 TEST_P(Values, HalfActivationsMayBeSubnormalOrLargest) {
-  for (const Layout layout : {fp8_per_row, fp8_per_tensor.with(e5m2), mxfp4, nvfp4, f16}) {
+  for (const Layout layout : {fp8_per_row, fp8_per_tensor.with(DType::e5m2), mxfp4, nvfp4, f16}) {
     for (const int exponent : {-17, 15}) {
       Product p = own_product({f16, layout}, {2, 5, 160});
       scale_by(p.x, exponent);
@@ -151,7 +150,7 @@ TEST_P(Values, LargestValuesOfOneSignDoNotOverflow) {
 }
 
 TEST_P(Values, TwoScalesMayHaveAProductOutsideF32) {
-  const Matrix tiny = filled_matrix(fp8_per_row.with(e5m2), 2, 128, 57344, 1e-23);
+  const Matrix tiny = filled_matrix(fp8_per_row.with(DType::e5m2), 2, 128, 57344, 1e-23);
   const Matrix huge = filled_matrix(fp8_per_row, 2, 128, 0x1p-9, 1e20);
   EXPECT_TRUE(multiplies(machine(), by_mma(tiny, tiny)));
   EXPECT_TRUE(multiplies(machine(), by_mma(huge, huge)));
