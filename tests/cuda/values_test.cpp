@@ -5,6 +5,7 @@
 #include "cuda/routes.hpp"
 #include "support/assertions.hpp"
 #include "support/formats.hpp"
+#include "support/inputs.hpp"
 #include "support/random.hpp"
 
 namespace scant::test {
@@ -53,27 +54,15 @@ TEST_P(Values, OneHotActivationsPickOutEachWeight) {
 // A row holds one code only, so even the smallest is judged by its own size.
 TEST_P(Values, EveryCodeHasItsValue) {
   for (const Layout layout : plain_layouts) {
-    Matrix w = random_matrix(layout, 1 << bits_in(layout.format), 32, 1);
-    for (int64_t r = 0; r < w.rows; ++r) {
-      const auto code = static_cast<uint32_t>(r);
-      for (int64_t k = 0; k < w.cols; ++k) w.set_code(r, k, std::isinf(value_of(layout.format, code)) ? 0 : code);
-    }
+    const Matrix w = every_code_weight(layout);
     expect_right_in_every_role(machine(), w);
   }
 }
 
-// The codes are chosen so that each scaled element is a normal f32, even under 2^-127 and 2^127.
 TEST_P(Values, EveryE8m0ScaleHasItsValue) {
   for (const Layout layout : {mxfp8, mxfp8.with(DType::e5m2), mxfp4}) {
     for (const int direction : {-1, 1}) {
-      Matrix w(layout, 128, 64);
-      Random random(1);
-      for (int r = 0; r < w.rows; ++r) {
-        for (int64_t k = 0; k < w.cols; ++k) {
-          w.set_value(r, k, (random.coin() ? 1 : -1) * (direction < 0 ? 2 : 0.5) * random.between(1, 3));
-          w.set_scale(r, k, std::ldexp(1.0, direction * (127 - r)));
-        }
-      }
+      const Matrix w = every_e8m0_scale_weight(layout, direction);
       SCOPED_TRACE(direction < 0 ? "codes 0 to 127" : "codes 254 to 127");
       expect_right_in_every_role(machine(), w, -direction * 64);
     }
@@ -81,10 +70,7 @@ TEST_P(Values, EveryE8m0ScaleHasItsValue) {
 }
 
 TEST_P(Values, EveryE4m3ScaleHasItsValue) {
-  Matrix w = random_matrix(nvfp4, 128, 64, 1);
-  for (int64_t r = 0; r < w.rows; ++r) {
-    for (int64_t c = 0; c < w.scales.cols(); ++c) w.scales.set(r, c, static_cast<uint32_t>(r));
-  }
+  const Matrix w = every_e4m3_scale_weight();
   expect_right_in_every_role(machine(), w);
 }
 

@@ -1,5 +1,7 @@
 #include "support/inputs.hpp"
 
+#include <cmath>
+
 #include "support/formats.hpp"
 #include "support/random.hpp"
 
@@ -119,6 +121,35 @@ std::vector<Pairing> every_pairing() {
     all.insert(all.end(), more.begin(), more.end());
   }
   return all;
+}
+
+Matrix every_code_weight(Layout layout) {
+  Matrix w = random_matrix(layout, 1 << bits_in(layout.format), 32, 1);
+  for (int64_t r = 0; r < w.rows; ++r) {
+    const auto code = static_cast<uint32_t>(r);
+    for (int64_t k = 0; k < w.cols; ++k) w.set_code(r, k, std::isinf(value_of(layout.format, code)) ? 0 : code);
+  }
+  return w;
+}
+
+Matrix every_e4m3_scale_weight() {
+  Matrix w = random_matrix(nvfp4, 128, 64, 1);
+  for (int64_t r = 0; r < w.rows; ++r) {
+    for (int64_t c = 0; c < w.scales.cols(); ++c) w.scales.set(r, c, static_cast<uint32_t>(r));
+  }
+  return w;
+}
+
+Matrix every_e8m0_scale_weight(Layout layout, int direction) {
+  Matrix w(layout, 128, 64);
+  Random random(1);
+  for (int r = 0; r < w.rows; ++r) {
+    for (int64_t k = 0; k < w.cols; ++k) {
+      w.set_value(r, k, (random.coin() ? 1 : -1) * (direction < 0 ? 2 : 0.5) * random.between(1, 3));
+      w.set_scale(r, k, std::ldexp(1.0, direction * (127 - r)));
+    }
+  }
+  return w;
 }
 
 }  // namespace scant::test

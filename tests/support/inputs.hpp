@@ -35,4 +35,11 @@ std::vector<Pairing> dense_pairings(Mode mode);
 // All three, and then weight-only with quantize_activations.
 std::vector<Pairing> every_pairing();
 
+// Weights with a row for each code, infinity apart, or for each scale.
+Matrix every_code_weight(Layout layout);
+Matrix every_e4m3_scale_weight();
+// Codes 0 to 127 if `direction` is -1, and 254 to 127 if it is 1. Each scaled element is a normal f32, even under
+// 2^-127 and 2^127.
+Matrix every_e8m0_scale_weight(Layout layout, int direction);
+
 }  // namespace scant::test

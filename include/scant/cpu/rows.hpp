@@ -23,10 +23,6 @@ struct Piece {
   int64_t count;
 };
 
-constexpr int64_t stored_bytes(DType format, int64_t values) {
-  return format == DType::e2m1 ? (values + 1) >> 1 : values * size_of(format);
-}
-
 // `step` is a power of two.
 constexpr int64_t pad_to(int64_t count, int64_t step) { return (count + step - 1) & -step; }
 
@@ -121,7 +117,7 @@ inline int64_t load_scales(const Matrix& m, const Piece& piece, float* out) {
   } else if (m.layout.swizzle == Swizzle::none) {
     for (int64_t j = 0; j < count; ++j) out[j] = float_of(table[from[j * step]]);
   } else {
-    for (int64_t j = 0; j < count; ++j) out[j] = float_of(table[from[(j >> 2) * 512 + (j & 3)]]);
+    for (int64_t j = 0; j < count; ++j) out[j] = float_of(table[from[(j >> 2) * swizzled_quad_step + (j & 3)]]);
   }
   return count;
 }

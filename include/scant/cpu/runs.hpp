@@ -39,7 +39,7 @@ class Runs {
       SCANT_DETAIL_UNROLL
       for (int i = 0; i < Rows; ++i) scales_[i] = one;
     } else if (w.layout.swizzle != Swizzle::none) {
-      quad_step_ = 512;
+      quad_step_ = swizzled_quad_step;
       first = w.scale + block * 128;
       SCANT_DETAIL_UNROLL
       for (int i = 0; i < Rows; ++i) scales_[i] = first + swizzled_offset(rows[i], 0, scale_row_step);

@@ -30,8 +30,6 @@ struct ScaleWords {
   }
 };
 
-inline constexpr int64_t swizzled_word_step = swizzled_offset(0, 4, 0);
-
 template <class Byte>
 ScaleWords<Byte> byte_scale_words(Byte* data, int64_t rows, int64_t cols, int64_t row_step, int64_t col_step) {
   return {data, rows, cols, row_step, 4 * col_step, col_step, false};
@@ -39,7 +37,7 @@ ScaleWords<Byte> byte_scale_words(Byte* data, int64_t rows, int64_t cols, int64_
 
 template <class Byte>
 ScaleWords<Byte> swizzled_scale_words(Byte* data, int64_t rows, int64_t cols, int64_t padded_cols) {
-  return {data, rows, cols, padded_cols, swizzled_word_step, 1, true};
+  return {data, rows, cols, padded_cols, swizzled_quad_step, 1, true};
 }
 
 // The scales of m's own rows and columns, without padding.

@@ -14,10 +14,6 @@ inline int64_t padded_cols(Layout layout, int64_t cols) {
 // What repack() pads a weight's rows to; it serves every recipe and output type.
 inline int64_t padded_rows(int64_t rows) { return round_up(rows, 8); }
 
-inline int64_t row_bytes(Layout layout, int64_t cols) {
-  return ceil_div(cols, codes_per_element(layout.format)) * size_of(layout.format);
-}
-
 template <class Byte>
 bool has_aligned_rows(const BasicMatrix<Byte>& m, int64_t alignment = 16) {
   return m.has_contiguous_rows() && is_aligned(m.data, alignment) && (m.rows == 1 || m.row_step % alignment == 0);
@@ -36,7 +32,7 @@ inline MutMatrix place(Layout layout, int64_t rows, int64_t cols, Copies parts, 
   m.layout = has_byte_scales(layout.scaling) ? layout.with(Swizzle::tile_32_4_4) : layout;
   m.rows = rows;
   m.cols = cols;
-  m.row_step = round_up(row_bytes(layout, cols), 16);
+  m.row_step = round_up(stored_bytes(layout.format, cols), 16);
   m.col_step = size_of(layout.format);
   if (parts.codes) m.data = memory.take(rows * m.row_step);
 

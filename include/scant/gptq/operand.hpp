@@ -9,6 +9,11 @@
 namespace scant {
 namespace detail {
 
+// Cropping K takes away what repack() promises, but leaves the rows sorted.
+inline bool has_private_bytes(const Operand& layer) {
+  return is_repacked(layer) || gptq_tensors(layer).sorted.length != 0;
+}
+
 inline Status check_words(const char* op, const char* arg, const View& v) {
   if (v.dtype() == DType::i32 || v.dtype() == DType::u32) return {};
   return refuse(op, arg, " has dtype ", v.dtype(), ", but words have 32 bits: it must be i32 or u32");

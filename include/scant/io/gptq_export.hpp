@@ -78,7 +78,7 @@ class GptqExport {
     const std::string arg = "layer " + in_quotes(layer.prefix);
     if (layer.prefix.empty()) return refuse(op, "a layer has an empty prefix");
     SCANT_DETAIL_TRY(check_operand(op, arg.c_str(), weight, Device{}));
-    if (is_repacked(weight) || gptq_tensors(weight).sorted.length != 0) {
+    if (has_private_bytes(weight)) {
       return refuse(op, arg, " comes from repack(), whose bytes are private; pass the layer that it was made from");
     }
     if (layer.bias.present()) {

@@ -120,6 +120,10 @@ SCANT_DETAIL_SHARED constexpr DType scale_format(Scaling scaling) {
 SCANT_DETAIL_SHARED constexpr bool has_byte_scales(Scaling scaling) { return scale_format(scaling) != DType::f32; }
 constexpr int64_t codes_per_element(DType format) { return format == DType::e2m1 ? 2 : 1; }
 
+constexpr int64_t stored_bytes(DType format, int64_t values) {
+  return format == DType::e2m1 ? (values + 1) >> 1 : values * size_of(format);
+}
+
 constexpr int64_t grid_rows(Scaling scaling, int64_t rows) {
   if (scaling == Scaling::tensor) return 1;
   return scaling == Scaling::block_128x128 ? ceil_div(rows, 128) : rows;
@@ -135,6 +139,9 @@ constexpr Dims padded_grid(int64_t rows, int64_t cols) { return {round_up(rows, 
 SCANT_DETAIL_SHARED constexpr int64_t swizzled_offset(int64_t r, int64_t c, int64_t padded_cols) {
   return (r >> 7) * 128 * padded_cols + (c >> 2) * 512 + (r & 31) * 16 + (r >> 5 & 3) * 4 + (c & 3);
 }
+
+// From four scales of a row to its next four.
+inline constexpr int64_t swizzled_quad_step = swizzled_offset(0, 4, 0);
 
 inline Status check_layout(const char* op, Layout layout) {
   SCANT_DETAIL_TRY(check_known(op, layout.scaling));

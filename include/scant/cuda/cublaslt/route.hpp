@@ -37,7 +37,8 @@ inline constexpr int64_t lt_step_limit = int64_t{1} << 30;
 template <class Byte>
 bool lt_reads(const BasicMatrix<Byte>& m, int64_t rows, int64_t cols) {
   if (!m.repacked && (m.rows != rows || m.cols != cols)) return false;
-  return has_aligned_rows(m) && (rows == 1 || (m.row_step >= row_bytes(m.layout, cols) && m.row_step < lt_step_limit));
+  return has_aligned_rows(m) &&
+         (rows == 1 || (m.row_step >= stored_bytes(m.layout.format, cols) && m.row_step < lt_step_limit));
 }
 
 // A lone f32 must be aligned too in some versions. Swizzled padding must be zero, which only repack() promises.

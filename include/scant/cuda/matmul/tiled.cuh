@@ -114,7 +114,7 @@ Status run_tiled(const Queue& queue, const MmaRoute& route, const Matrix& x, con
   const int64_t token_tiles = ceil_div(x.rows, S::tokens);
   const int64_t row_tiles = ceil_div(w.rows, S::rows);
   const TiledInputs in{{x.data, x.row_step, x.rows, 2 * w.cols},
-                       {w.data, w.row_step, w.rows, row_bytes(w.layout, w.cols)},
+                       {w.data, w.row_step, w.rows, stored_bytes(w.layout.format, w.cols)},
                        scale_words(w),
                        w.layout.scaling == Scaling::block_128x128 ? 7 : 0,
                        static_cast<int>(S::whole_stages(w.cols))};
