@@ -36,6 +36,7 @@ class Case {
   // Gives the context a workspace of a plan's size.
   void reserve(int64_t bytes) { machine_->reserve(bytes); }
   std::string_view backend() const { return host_ ? std::string_view("cpu") : options_.backend; }
+  scant::Activations activations() const { return options_.activations; }
 
   // A value of the metadata. A key with no fallback must be there.
   std::string text(const std::string& key, const char* fallback = nullptr) const;

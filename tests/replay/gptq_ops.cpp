@@ -49,6 +49,7 @@ void gptq_dequantize(Case& c) {
 void gptq_matmul(Case& c) {
   scant::MatmulOptions options;
   options.bias = c.input("bias");
+  options.activations = c.activations();
   options.backend = c.backend();
 
   const scant::Operand x = c.input("a");

@@ -15,6 +15,7 @@ void scaled_mm(Case& c) {
   options.backend = c.backend();
 
   const scant::Operand x = operand_of(layout_of(c, "_a"), parts_of(c, "a", "_a"));
+  if (x.layout().scaling == scant::Scaling::none) options.activations = c.activations();
   const scant::Layout layout = layout_of(c, "_b");
   const Views parts = parts_of(c, "b", "_b");
   const scant::Operand given = operand_of(layout, parts);

@@ -23,6 +23,8 @@ void set_option(Options& options, const std::string& option, const std::string& 
     }
   } else if (option == "--isa") {
     options.max_isa = scant::or_throw(scant::parse<scant::cpu::Isa>(value));
+  } else if (option == "--activations") {
+    options.activations = scant::or_throw(scant::parse<scant::Activations>(value));
   } else if (option == "--threads") {
     options.threads = in_range<int>(option, value, 1, 1024);
   } else if (option == "--time") {
@@ -44,6 +46,7 @@ The last line printed is JSON: kernel, launches and, with --time, median_ms.
   --backend NAME   cpu (default), reference, cuda or cuda-emulated
   --sm N           the architecture of cuda-emulated: 80, 89, 90 (default), 100 or 120
   --isa NAME       scalar, avx2, avx512 or neon: use nothing above it (default: the best)
+  --activations A  auto (default) or int8, for products with a dense x
   --threads N      default 1
   --time SECONDS   repeat the call for that long
   --cold-mb N      with --time: rotate over enough copies of the weights or input to fill N MiB

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "scant/cpu/isa.hpp"
+#include "scant/ops/matmul/options.hpp"
 
 namespace replay {
 
@@ -25,6 +26,7 @@ struct Options {
   bool emulated = false;
   int sm = 90;
   std::optional<scant::cpu::Isa> max_isa;
+  scant::Activations activations{};
   int threads = 1;
   std::optional<double> seconds;
   int64_t cold_bytes = 0;

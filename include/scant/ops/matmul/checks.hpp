@@ -21,6 +21,15 @@ inline Status check_pairing(const char* op, Device device, const Format& x, cons
                   ", but a quantized x needs a quantized w with the same blocks along K: tensor or row, 1x128 or "
                   "128x128, 1x32, or 1x16");
   }
+  SCANT_DETAIL_TRY(check_known(op, options.activations));
+  if (options.activations == Activations::int8 &&
+      (x.has_scales() || options.quantize_activations || options.full_precision)) {
+    return refuse(op, "activations is int8 and ",
+                  x.has_scales()           ? "x is quantized"
+                  : options.full_precision ? "full_precision is set"
+                                           : "quantize_activations is set",
+                  ", but int8 needs a dense x, and neither full_precision nor quantize_activations");
+  }
   if (!options.quantize_activations) return {};
   if (x.has_scales() || !w.has_scales()) {
     return refuse(op, "x has scaling ", x.scaling, " and w has ", w.scaling,
@@ -68,6 +77,7 @@ inline Result<MatmulProblem> check_matmul(const char* op, const Context& ctx, co
   p.rounding = options.scale_rounding;
   p.fast_accum = options.fast_accum;
   p.full_precision = options.full_precision;
+  p.int8_x = options.activations == Activations::int8;
   p.forced = options.backend;
   p.max_scratch_bytes = max(state_of(ctx).lent_bytes() - state_of(ctx).scratch_alignment(), 0);
   return p;

@@ -32,6 +32,7 @@ struct MatmulProblem {
   ScaleRounding rounding = ScaleRounding::rceil;
   bool fast_accum = false;
   bool full_precision = false;
+  bool int8_x = false;  // a kernel may round x to int8
   // For preparing: the name that the caller forces, the most scratch that the call can get, and whether the plan and
   // its size must also hold for fewer rows of x.
   std::string_view forced{};

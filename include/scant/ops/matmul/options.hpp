@@ -8,6 +8,18 @@
 
 namespace scant {
 
+// How coarsely a kernel may round a dense x.
+enum class Activations : uint8_t {
+  automatic = 0,  // as far as the back end's default precision allows
+  int8 = 1,       // to 8 bits, under a scale for each 32 values
+};
+
+template <>
+struct detail::Names<Activations> {
+  static constexpr const char* what = "activations";
+  static constexpr const char* names[] = {"auto", "int8"};
+};
+
 struct MatmulOptions {
   // [N], in f32, f16 or bf16. It is added in f32, after all scales.
   View bias{};
@@ -25,6 +37,8 @@ struct MatmulOptions {
   // A back end's name, to force it, or one of CUDA's: "cuda/cublaslt", "cuda/expand" or "cuda/mma". Empty or "auto"
   // takes the best.
   std::string_view backend{};
+  // int8 is faster on the CPU for many rows and GPTQ, FP4 or int8 weights. Other products keep their precision.
+  Activations activations = Activations::automatic;
 };
 
 }  // namespace scant
