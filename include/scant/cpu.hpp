@@ -40,16 +40,65 @@
 #include <arm_neon.h>
 #endif
 
+namespace scant::cpu {
+
+// Formats of weights, as a set. A context compiles matmul kernels only for those that it is asked for.
+enum class Formats : uint32_t {
+  dense = detail::features_of({detail::Family::dense}),  // f32, f16 and bf16
+  fp8 = detail::features_of({detail::Family::fp8}),
+  fp4 = detail::features_of({detail::Family::fp4}),
+  int8 = detail::features_of({detail::Family::integer}),
+  gptq = detail::features_of({detail::Family::gptq}),
+  all = dense | fp8 | fp4 | int8 | gptq,
+};
+
+constexpr Formats operator|(Formats a, Formats b) {
+  return static_cast<Formats>(static_cast<uint32_t>(a) | static_cast<uint32_t>(b));
+}
+
+}  // namespace scant::cpu
+
 namespace scant::detail {
+
+constexpr bool contains(cpu::Formats set, Family family) {
+  return (static_cast<uint32_t>(set) & features_of({family})) != 0;
+}
+
 inline namespace SCANT_DETAIL_BUILD {
 
 #include "scant/cpu/targets.inl"
 
+// Those of a list's targets that belong to one of the ISAs, and the scalar one. No ISA stands for all of them.
+template <cpu::Isa... Isas>
+constexpr TargetList<> targets_of(TargetList<> /*list*/) {
+  return {};
+}
+
+template <cpu::Isa... Isas, class First, class... Rest>
+constexpr auto targets_of(TargetList<First, Rest...> /*list*/) {
+  constexpr auto rest = targets_of<Isas...>(TargetList<Rest...>{});
+  if constexpr (sizeof...(Isas) == 0 || First::features == cpu_any ||
+                ((best_isa_with(First::features) == Isas) || ...)) {
+    return typename decltype(rest)::template After<First>{};
+  } else {
+    return rest;
+  }
+}
+
+template <class... Targets>
+CpuFeatures first_target(TargetList<Targets...> /*list*/, CpuFeatures has) {
+  for (const CpuFeatures needs : {Targets::features...}) {
+    if (has_features(has, needs)) return needs;
+  }
+  return cpu_any;
+}
+
 // One family's kernels, from the first target whose features the CPU has.
-template <class Kernels, class... Targets>
+template <class Kernels, cpu::Formats Weights = cpu::Formats::all, class... Targets>
 const Kernels* target_kernels(TargetList<Targets...> /*list*/, CpuFeatures has) {
   const Kernels* found = nullptr;
-  ((found = found == nullptr && has_features(has, Targets::features) ? Targets::template kernels<Kernels>() : found),
+  ((found = found == nullptr && has_features(has, Targets::features) ? Targets::template kernels<Kernels, Weights>()
+                                                                     : found),
    ...);
   return found;
 }
@@ -64,18 +113,19 @@ const Kernels* reference_kernels() {
 }
 
 // A family that is not asked for is never compiled. The reference ranks below "cpu", which takes every problem, so it
-// runs only when it is asked for by name.
-template <Ops Families, class Targets = CpuTargets>
+// runs only when it is asked for by name. Nor does it stand in for a format that was left out.
+template <Ops Families, class Targets = CpuTargets, cpu::Formats Weights = cpu::Formats::all>
 Context cpu_context(const Executor& executor, const Workspace& workspace, CpuFeatures features) {
   ContextState state({}, executor, workspace);
-  const char* isa = Names<cpu::Isa>::names[static_cast<int>(best_isa_with(features))];
+  const char* isa = Names<cpu::Isa>::names[static_cast<int>(best_isa_with(first_target(Targets{}, features)))];
   const auto add = [&](Ops family, uint32_t formats, uint32_t options, auto kernels) {
     using Kernels = decltype(kernels);
-    state.add(
-        {"cpu", isa, family, 1, DeviceKind::cpu, formats | options, target_kernels<Kernels>(Targets{}, features)});
+    state.add({"cpu", isa, family, 1, DeviceKind::cpu, formats | options,
+               target_kernels<Kernels, Weights>(Targets{}, features)});
+    if (family == Ops::matmul) formats &= static_cast<uint32_t>(Weights);
     state.add({"reference", "reference", family, 0, DeviceKind::cpu, formats | options, reference_kernels<Kernels>()});
   };
-  constexpr uint32_t formats = features_of({Family::dense, Family::fp8, Family::fp4, Family::integer, Family::gptq});
+  constexpr auto formats = static_cast<uint32_t>(cpu::Formats::all);
   constexpr uint32_t options = feature_bias | feature_quantize_activations | feature_full_precision;
   if constexpr (contains(Families, Ops::quant)) add(Ops::quant, formats, 0, QuantKernels{});
   if constexpr (contains(Families, Ops::matmul)) add(Ops::matmul, formats, options, MatmulKernels{});
@@ -98,14 +148,15 @@ struct Options {
 
 inline namespace SCANT_DETAIL_BUILD {
 
-// By default it runs on the calling thread, and owns a workspace that grows as needed.
-template <Ops Families = Ops::all>
+// By default it runs on the calling thread, and owns a workspace that grows as needed. It compiles only the
+// Families of ops, matmul only for these Weights, and only the scalar kernels and those of the Isas, if any are named.
+template <Ops Families = Ops::all, Formats Weights = Formats::all, Isa... Isas>
 Context context(const Executor& executor = {}, const Workspace& workspace = {}, const Options& options = {}) {
   using namespace detail;
   CpuFeatures features = cpu_features() & features_of(options.max_isa.value_or(best_isa())).allowed;
   // Intel's BF16 dot product is reported to do fewer products a cycle than its f32 FMA; AMD's does twice as many.
   if (!cpu_has(cpu_amd)) features &= ~cpu_avx512_bf16 | cpu_avx512_vnni;
-  return cpu_context<Families>(executor, workspace, features);
+  return cpu_context<Families, decltype(targets_of<Isas...>(CpuTargets{})), Weights>(executor, workspace, features);
 }
 
 }  // namespace SCANT_DETAIL_BUILD

@@ -99,6 +99,17 @@ TEST(Context, WithOnlyTheMatmulStillQuantizesItsActivations) {
   EXPECT_TRUE(refused(quantized(ctx, p.x.data.view(), nvfp4), "Ops", StatusCode::unsupported));
 }
 
+TEST(Context, WithSomeFormatsAndIsasTakesOnlyThose) {
+  const Context ctx = scalar_int8_context();
+  const Product kept = random_product({dense(DType::bf16), int8_per_row}, {3, 5, 32});
+  const Grid y(DType::f32, 3, 5);
+  EXPECT_TRUE(refused(multiply(ctx, small_product(), y), "leave out FP4 weights", StatusCode::unsupported));
+  EXPECT_TRUE(y.untouched());
+  ASSERT_TRUE(succeeded(multiply(ctx, kept, y)));
+  EXPECT_TRUE(is_product(y, kept));
+  EXPECT_EQ(explain(ctx, Ops::matmul)->kernel, "scalar");
+}
+
 TEST(Context, RefusesASecondCallWhileOneRuns) {
   const Context ctx = default_context();
   const Product p = small_product();

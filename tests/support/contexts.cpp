@@ -32,6 +32,8 @@ Context quant_only_context() { return cpu::context<Ops::quant>(); }
 
 Context matmul_only_context() { return cpu::context<Ops::matmul>(); }
 
+Context scalar_int8_context() { return cpu::context<Ops::matmul, cpu::Formats::int8, cpu::Isa::scalar>(); }
+
 std::vector<cpu::Isa> runnable_isas() {
   std::vector<cpu::Isa> isas;
   for (const cpu::Isa isa : {cpu::Isa::scalar, cpu::Isa::avx2, cpu::Isa::avx512, cpu::Isa::neon}) {

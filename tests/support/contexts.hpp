@@ -18,6 +18,8 @@ Context default_context(const Executor& executor = {}, const Workspace& workspac
 // A default context with only the quant ops, or only the matmul.
 Context quant_only_context();
 Context matmul_only_context();
+// One with only the scalar ISA, and only the matmul of int8 weights.
+Context scalar_int8_context();
 
 // AVX-512's kernels in host emulation: without VNNI and BF16, and with both.
 Context emulated_avx512(const Executor& executor, const Workspace& workspace);

@@ -17,10 +17,11 @@ template <CpuFeatures Features>
 struct Target {
   static constexpr CpuFeatures features = Features;
 
-  template <class Kernels>
+  template <class Kernels, cpu::Formats Weights>
   static const Kernels* kernels() {
     if constexpr (std::is_same_v<Kernels, QuantKernels>) return &quant_kernels<>;
-    if constexpr (std::is_same_v<Kernels, MatmulKernels>) return &CpuMatmul<MatmulTable<Features>::steps>::kernels;
+    if constexpr (std::is_same_v<Kernels, MatmulKernels>)
+      return &CpuMatmul<MatmulTable<Features>::template steps<Weights>>::kernels;
     if constexpr (std::is_same_v<Kernels, GptqKernels>) return &packer::kernels<>;
     if constexpr (std::is_same_v<Kernels, LoraKernels>) return lora::kernels<Features>();
     if constexpr (std::is_same_v<Kernels, AttentionKernels>) return &HostAttention<sla::steps_for<Features>>::kernels;

@@ -49,7 +49,10 @@ inline constexpr int registers = 32;
 #endif
 
 template <class... Targets>
-struct TargetList {};
+struct TargetList {
+  template <class First>
+  using After = TargetList<First, Targets...>;
+};
 
 // A context takes the first whose features the CPU has.
 using CpuTargets = TargetList<

@@ -115,16 +115,29 @@ struct MatmulTable {
       {"gptq f32 tiles", with<cpu_any, Gemm<F32Panel, F32Math>>, XForm::f32, 1, any_m, gemm_scratch}};
   // clang-format on
 
+  // A family that is left out has no rows, and compiles no kernel.
+  template <cpu::Formats Weights>
   static MatmulRows rows_of(Family family) {
     switch (family) {
-      case Family::dense: return {dense, std::extent_v<decltype(dense)>};
-      case Family::fp8: return {fp8, std::extent_v<decltype(fp8)>};
-      case Family::fp4: return {fp4, std::extent_v<decltype(fp4)>};
-      case Family::integer: return {integer, std::extent_v<decltype(integer)>};
-      case Family::gptq: return {gptq, std::extent_v<decltype(gptq)>};
+      case Family::dense:
+        if constexpr (contains(Weights, Family::dense)) return {dense, std::extent_v<decltype(dense)>};
+        break;
+      case Family::fp8:
+        if constexpr (contains(Weights, Family::fp8)) return {fp8, std::extent_v<decltype(fp8)>};
+        break;
+      case Family::fp4:
+        if constexpr (contains(Weights, Family::fp4)) return {fp4, std::extent_v<decltype(fp4)>};
+        break;
+      case Family::integer:
+        if constexpr (contains(Weights, Family::integer)) return {integer, std::extent_v<decltype(integer)>};
+        break;
+      case Family::gptq:
+        if constexpr (contains(Weights, Family::gptq)) return {gptq, std::extent_v<decltype(gptq)>};
+        break;
     }
     return {};
   }
 
-  static constexpr MatmulSteps steps{rows_of, quantize, pick_inexact_rows};
+  template <cpu::Formats Weights>
+  static constexpr MatmulSteps steps{rows_of<Weights>, quantize, pick_inexact_rows};
 };

@@ -136,7 +136,10 @@ template <const MatmulSteps& Steps>
 struct CpuMatmul {
   static bool prepare(const ContextState& state, const MatmulProblem& p, Plan& plan, Text* why) {
     if (prepare_matmul(Steps, worker_count(state.executor()), p, plan)) return true;
-    if (why != nullptr) why->add("has no kernel for w in ", p.w.format);
+    if (why == nullptr) return false;
+    why->add("has no kernel for w in ", p.w.format);
+    if (Steps.rows_of(p.w.format.family).count == 0)
+      why->add(", since the Formats of cpu::context() leave out ", name_of(p.w.format.family));
     return false;
   }
 
