@@ -1,6 +1,8 @@
 // How our own kernels would run a problem. Pure functions of its formats, sizes and alignment.
 #pragma once
 
+#include <vector>
+
 #include "scant/cuda/formats/families.cuh"
 
 namespace scant::detail::gpu {
@@ -151,6 +153,22 @@ inline MmaRoute route_to_mma(const MatmulProblem& p, int64_t m, const Card& card
   }
   route.through_sums = route.splits > 1 || !finishes_in_kernel(p);
   return route;
+}
+
+// The routes that tuning may time, route_to_mma()'s first. Each holds only for m rows and operands laid out like p's.
+inline std::vector<MmaRoute> mma_candidates(const MatmulProblem& p, int64_t m, const Card& card) {
+  const MmaRoute first = route_to_mma(p, m, card);
+  std::vector<MmaRoute> routes{first};
+  if (first.tiling == Tiling::f32 || first.tiling == Tiling::gemv) return routes;
+  const int64_t stages = ceil_div(stored_cols(p.w), shape_of(first.tiling).depth);
+  for (int64_t splits = 1; splits <= min(stages, max_splits); splits *= 2) {
+    MmaRoute route = first;
+    route.stages_per_split = ceil_div(stages, splits);
+    route.splits = static_cast<int>(ceil_div(stages, route.stages_per_split));
+    route.through_sums = route.splits > 1 || !finishes_in_kernel(p);
+    if (route.splits != first.splits) routes.push_back(route);
+  }
+  return routes;
 }
 
 struct MmaScratch {
