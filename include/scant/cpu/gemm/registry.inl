@@ -7,6 +7,7 @@
 #include "scant/cpu/gemm/guard.inl"
 #include "scant/cpu/gemm/gemv.inl"
 #include "scant/cpu/gemm/dot_f32.inl"
+#include "scant/cpu/gemm/gemv_widened.inl"
 #include "scant/cpu/gemm/dot_fp8.inl"
 #include "scant/cpu/gemm/bounds_fp4.inl"
 #include "scant/cpu/gemm/dot_fp4.inl"
@@ -44,6 +45,10 @@ struct MatmulTable {
 
   template <class... Dots>
   static constexpr MatmulRow f32_dot{"f32 dot", with<cpu_any, Gemv<Dots>...>, XForm::f32, 1, gemv_m, gemv_scratch};
+  template <class... Dots>
+  static constexpr MatmulRow fp8_dot{
+      "f32 dot",   with<cpu_any, std::conditional_t<Has == cpu_any, WidenedGemv, Gemv<Dots>>...>, XForm::f32, 1, gemv_m,
+      gemv_scratch};
   // A NEON instruction makes four products, of int16 as of f32, so there these two would gain nothing.
   template <class... Panels>
   static constexpr MatmulRow vnni_tiles{
@@ -70,7 +75,7 @@ struct MatmulTable {
                  Fp8Panel<E5m2Decoder, chunk>, Fp8Panel<E5m2Decoder, 128>, Fp8Panel<E5m2Decoder, 32>>,
       int16_tiles<Fp8Panel<E4m3Decoder, chunk>, Fp8Panel<E4m3Decoder, 128>, Fp8Panel<E4m3Decoder, 32>,
                   Fp8Panel<E5m2Decoder, chunk>, Fp8Panel<E5m2Decoder, 128>, Fp8Panel<E5m2Decoder, 32>>,
-      f32_dot<Fp8Dot<E4m3Decoder, 128>, Fp8Dot<E4m3Decoder, 32>, Fp8Dot<E5m2Decoder, 128>, Fp8Dot<E5m2Decoder, 32>>,
+      fp8_dot<Fp8Dot<E4m3Decoder, 128>, Fp8Dot<E4m3Decoder, 32>, Fp8Dot<E5m2Decoder, 128>, Fp8Dot<E5m2Decoder, 32>>,
       bf16_tiles,
       f32_tiles};
 
