@@ -15,10 +15,12 @@ add_executable(scant_bench
   harness/table.cpp
   harness/unguarded.cpp
   works/common.cpp
-  works/scaled_matmul.cpp
-  works/gptq_matmul.cpp
+  works/formats.cpp
+  works/model.cpp
+  works/model_accuracy.cpp
+  works/matmul.cpp
+  works/cliffs.cpp
   works/guard.cpp
-  works/dense_matmul.cpp
   works/quantize.cpp
   works/pack.cpp)
 target_include_directories(scant_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

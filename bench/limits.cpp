@@ -114,6 +114,11 @@ void fma_512() { SCANT_BENCH_SPIN("vfmadd231ps %%zmm14, %%zmm15, %%zmm\\r"); }
 void madd_256() { SCANT_BENCH_SPIN("vpmaddwd %%ymm14, %%ymm15, %%ymm12\nvpaddd %%ymm12, %%ymm\\r, %%ymm\\r"); }
 void madd_512() { SCANT_BENCH_SPIN("vpmaddwd %%zmm14, %%zmm15, %%zmm12\nvpaddd %%zmm12, %%zmm\\r, %%zmm\\r"); }
 void vnni_512() { SCANT_BENCH_SPIN("vpdpwssd %%zmm14, %%zmm15, %%zmm\\r"); }
+void vnni_256() { SCANT_BENCH_SPIN("%{vex%} vpdpwssd %%ymm14, %%ymm15, %%ymm\\r"); }
+void bytes_256() { SCANT_BENCH_SPIN("vpmaddubsw %%ymm14, %%ymm15, %%ymm12\nvpaddw %%ymm12, %%ymm\\r, %%ymm\\r"); }
+void bytes_512() { SCANT_BENCH_SPIN("vpmaddubsw %%zmm14, %%zmm15, %%zmm12\nvpaddw %%zmm12, %%zmm\\r, %%zmm\\r"); }
+void vnni_bytes_256() { SCANT_BENCH_SPIN("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\r"); }
+void vnni_bytes_512() { SCANT_BENCH_SPIN("vpdpbusd %%zmm14, %%zmm15, %%zmm\\r"); }
 void bf16_512() { SCANT_BENCH_SPIN("vdpbf16ps %%zmm14, %%zmm15, %%zmm\\r"); }
 
 Trial peak(void (*spin)(), int64_t products, const char* how) {
@@ -132,7 +137,15 @@ std::optional<Trial> f32_limit(const Shape& /*shape*/) {
 std::optional<Trial> int16_limit(const Shape& /*shape*/) {
   if (scant::detail::cpu_has(scant::detail::cpu_avx512_vnni)) return peak(vnni_512, 32, "AVX-512 vpdpwssd");
   if (scant::cpu::supports(scant::cpu::Isa::avx512)) return peak(madd_512, 32, "AVX-512 vpmaddwd and vpaddd");
+  if (has_flag("avx_vnni")) return peak(vnni_256, 16, "AVX-VNNI vpdpwssd");
   return peak(madd_256, 16, "AVX2 vpmaddwd and vpaddd");
+}
+
+std::optional<Trial> int8_limit(const Shape& /*shape*/) {
+  if (scant::detail::cpu_has(scant::detail::cpu_avx512_vnni)) return peak(vnni_bytes_512, 64, "AVX-512 vpdpbusd");
+  if (scant::cpu::supports(scant::cpu::Isa::avx512)) return peak(bytes_512, 64, "AVX-512 vpmaddubsw and vpaddw");
+  if (has_flag("avx_vnni")) return peak(vnni_bytes_256, 32, "AVX-VNNI vpdpbusd");
+  return peak(bytes_256, 32, "AVX2 vpmaddubsw and vpaddw");
 }
 
 std::optional<Trial> bf16_limit(const Shape& /*shape*/) {
@@ -148,6 +161,7 @@ void add_limits(Catalog& catalog) {
   if (!scant::cpu::supports(scant::cpu::Isa::avx2)) return;
   catalog.limits.push_back({"limit-f32", f32_limit});
   catalog.limits.push_back({"limit-int16", int16_limit});
+  catalog.limits.push_back({"limit-int8", int8_limit});
   catalog.limits.push_back({"limit-bf16", bf16_limit});
 #endif
 }

@@ -34,6 +34,10 @@ int run() {
     print_list(selection);
     return 0;
   }
+  if (flags().accuracy && !flags().layers.empty()) {
+    print_model_accuracy(catalog);
+    return 0;
+  }
   if (flags().accuracy) return print_accuracy(catalog, selection) ? 0 : 1;
   std::vector<Row>& rows = selection.rows;
   std::size_t done = 0;

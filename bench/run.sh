@@ -5,6 +5,7 @@
 #
 # --install-peers puts PyTorch, and a ggml compiled for this CPU, into build/peers (several GiB, once).
 # SCANT_BENCH_PYTHON names another Python that has them, and SCANT_BENCH_DIR another build directory.
+# SCANT_BENCH_IK names a checkout of ik_llama.cpp, with its ggml built in build/.
 # oneDNN is compared too if CMAKE_PREFIX_PATH leads to a build of it with OpenMP.
 set -euo pipefail
 
@@ -21,7 +22,7 @@ if [[ ${1:-} == --install-peers ]]; then
     "$venv/bin/python" -m pip install --no-cache-dir --no-binary llama-cpp-python llama-cpp-python torch >&2
 fi
 
-options=(-DSCANT_BUILD_BENCH=ON -DCMAKE_BUILD_TYPE=Release)
+options=(-DSCANT_BUILD_BENCH=ON -DCMAKE_BUILD_TYPE=Release "-DSCANT_BENCH_IK=${SCANT_BENCH_IK:+$(realpath "$SCANT_BENCH_IK")}")
 if [[ -n ${SCANT_BENCH_PYTHON:-} ]]; then
   options+=("-DSCANT_BENCH_PYTHON=$SCANT_BENCH_PYTHON")
 elif [[ -x $venv/bin/python ]]; then

@@ -31,6 +31,7 @@ struct Trial {
   std::string kernel{};
   double bytes = 0;  // that one call must move from or to memory
   double flops = 0;
+  double size = 1;     // of a call, in units of the row's work, for a side that runs another shape
   std::string peak{};  // the limit for the arithmetic that our kernel uses
 };
 
@@ -66,6 +67,8 @@ struct Catalog {
   std::vector<Side> peers{};
   std::vector<Side> limits{};
   std::vector<std::string> versions{};  // lines for the report's head
+  // Rounds activations to q8_0 and back, in a build that has ggml.
+  std::function<void(std::vector<float>& x)> round_like_ggml{};
 };
 
 // One of these at namespace scope adds a file's works or sides. They are added after the flags are read.

@@ -6,10 +6,8 @@
 namespace bench {
 
 std::optional<scant::cpu::Isa> max_isa() {
-  if (flags().isa == "scalar") return scant::cpu::Isa::scalar;
-  if (flags().isa == "avx2") return scant::cpu::Isa::avx2;
-  if (flags().isa == "avx512") return scant::cpu::Isa::avx512;
-  return std::nullopt;
+  if (flags().isa.empty()) return std::nullopt;
+  return checked(scant::parse<scant::cpu::Isa>(flags().isa));
 }
 
 const scant::Context& context() {

@@ -99,10 +99,10 @@ template std::vector<scant::BF16> weights(int64_t, int64_t);
 template std::vector<float> activations(const Shape&);
 template std::vector<scant::BF16> activations(const Shape&);
 
-std::vector<uint8_t> repeat_slab(const void* slab, int64_t row_bytes, int64_t rows) {
+std::vector<uint8_t> repeat_slab(const void* slab, int64_t row_bytes, int64_t rows, int64_t distinct) {
   std::vector<uint8_t> matrix(unsigned_size(rows * row_bytes));
-  for (int64_t row = 0; row < rows; row += slab_rows) {
-    std::memcpy(matrix.data() + row * row_bytes, slab, unsigned_size(std::min(slab_rows, rows - row) * row_bytes));
+  for (int64_t row = 0; row < rows; row += distinct) {
+    std::memcpy(matrix.data() + row * row_bytes, slab, unsigned_size(std::min(distinct, rows - row) * row_bytes));
   }
   return matrix;
 }

@@ -48,8 +48,8 @@ std::vector<T> weights(int64_t rows, int64_t cols);
 template <class T>
 std::vector<T> activations(const Shape& shape);
 
-// A matrix of `rows` rows from its first slab_rows.
-std::vector<uint8_t> repeat_slab(const void* slab, int64_t row_bytes, int64_t rows);
+// A matrix of `rows` rows from its first `distinct`.
+std::vector<uint8_t> repeat_slab(const void* slab, int64_t row_bytes, int64_t rows, int64_t distinct = slab_rows);
 
 // Rows [begin, end) of a side's dequantized matrix. `begin` is a multiple of band_rows, and the band is no longer.
 inline constexpr int64_t band_rows = 128;

@@ -46,9 +46,11 @@ std::string choice(const std::string& flag, const std::string& text, const std::
 }
 
 bool read_switch(Flags& f, const std::string& arg) {
-  const std::pair<const char*, bool*> switches[] = {{"--peer-amx", &f.peer_amx}, {"--accuracy", &f.accuracy},
-                                                    {"--details", &f.details},   {"--csv", &f.csv},
-                                                    {"--list", &f.list},         {"--help", &f.help}};
+  const std::pair<const char*, bool*> switches[] = {{"--accuracy", &f.accuracy},
+                                                    {"--details", &f.details},
+                                                    {"--csv", &f.csv},
+                                                    {"--list", &f.list},
+                                                    {"--help", &f.help}};
   for (const auto& [name, value] : switches) {
     if (arg != name) continue;
     *value = true;
@@ -69,7 +71,7 @@ void read_value(Flags& f, const std::string& flag, const std::string& value) {
   } else if (flag == "--shape") {
     for (const std::string& each : split(value, ',')) f.shapes.push_back(shape(each));
   } else if (flag == "--isa") {
-    f.isa = choice(flag, value, "scalar|avx2|avx512");
+    f.isa = value;
   } else if (flag == "--layers") {
     f.layers = value;
   } else if (flag == "--threads") {
@@ -97,15 +99,15 @@ A LIST is separated by commas, and names may be shell patterns.
                  attention-long, a million tokens within 4 GiB, runs only when it is named alone
   --m=LIST       these numbers of rows in place of the set's; leaves out the quantizers and attention
   --shape=LIST   these weight shapes NxK in place of the set's
-  --side=LIST    only these sides: scant, ggml, torch, onednn, limit, or a full name such as limit-read
-  --isa=NAME     hold scant to scalar, avx2 or avx512
+  --side=LIST    only these sides: scant, ik, ggml, torch, onednn, limit, or a full name such as limit-read
+  --isa=NAME     hold scant to an ISA, such as avx2
   --layers=FILE  adds the works guard-model-*, over the layers that bench/capture_layers.py wrote
   --threads=N    for every side (2)
   --rounds=N     turns that each side takes; the median counts (9)
   --turn-ms=N    the length of a turn (40)
   --cold-mb=N    cold data rotates over this many MiB; 0 keeps one copy (512)
-  --peer-amx     let the peers use AMX; by default they are held to AVX-512
-  --accuracy     time nothing; print our error beside ggml's, with and without outlier channels in x
+  --accuracy     time nothing; print our error beside ggml's, with and without outlier channels in x;
+                 with --layers, that of the works *-a8 on the model's own activations
   --details      add a table of every side, with its best turn and its spread
   --csv          print the rows as CSV, as in docs/speed.csv, in place of the report
   --list         print the selected rows and their sides, and measure nothing

@@ -21,7 +21,6 @@ struct Flags {
   int rounds = 9;
   int turn_ms = 40;
   int64_t cold_mb = 512;
-  bool peer_amx = false;
   bool accuracy = false;
   bool details = false;
   bool csv = false;

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
 #include <ctime>
 #include <fstream>
 
@@ -26,11 +25,11 @@ std::string cpu_info(const std::string& field) {
   return "";
 }
 
+}  // namespace
+
 bool has_flag(const std::string& flag) {
   return (" " + cpu_info("flags") + " ").find(" " + flag + " ") != std::string::npos;
 }
-
-}  // namespace
 
 std::string cpu_name() {
   std::string name = cpu_info("model name");
@@ -43,8 +42,6 @@ std::string cpu_name() {
 }
 
 std::string compiler_name() { return SCANT_BENCH_COMPILER; }
-
-bool has_amx() { return has_flag("amx_tile"); }
 
 double foreign_cpu_seconds() {
   std::ifstream file("/proc/stat");
@@ -63,11 +60,7 @@ void set_up_process() {
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, -1);
 #endif
-  if (has_amx() && !flags().peer_amx) {
-    // The last level below AMX in oneDNN and in MKL, which PyTorch uses too. Both read it at their first call.
-    setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16", 1);
-    setenv("MKL_ENABLE_INSTRUCTIONS", "AVX512_E3", 1);
-  }
+  max_isa();  // refuses an unknown --isa before any work is set up
 }
 
 void bound_kept_memory() {
@@ -75,7 +68,7 @@ void bound_kept_memory() {
   int64_t mapped_pages = 0;
   int64_t resident_pages = 0;
   std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  if (resident_pages * sysconf(_SC_PAGESIZE) > int64_t{5} << 30) malloc_trim(0);
+  if (resident_pages * sysconf(_SC_PAGESIZE) > int64_t{6} << 30) malloc_trim(0);
 #endif
 }
 

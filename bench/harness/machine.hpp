@@ -13,7 +13,8 @@ namespace bench {
 
 std::string cpu_name();
 std::string compiler_name();
-bool has_amx();
+// As /proc/cpuinfo spells it.
+bool has_flag(const std::string& flag);
 // A running count of the CPU time that other processes and the hypervisor took. Only differences mean anything.
 double foreign_cpu_seconds();
 

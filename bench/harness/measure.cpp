@@ -7,7 +7,6 @@
 #include <exception>
 #include <filesystem>
 #include <fstream>
-#include <limits>
 #include <thread>
 
 #include "harness/flags.hpp"
@@ -19,12 +18,13 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr double warm_up_seconds = 0.01;
-// Beside a call this long, waking the threads is nothing.
-constexpr double long_call_seconds = 0.15;
-// A peer that is this many times slower than another peer cannot win. With long calls it stops after one turn, or at
-// twice the factor after its first call. With short ones, which noise can double, it stops after a few turns.
-constexpr double hopeless_factor = 2.5;
-constexpr int patient_rounds = 3;
+// Beside a call this long, waking the threads and filling the caches is nothing.
+constexpr double long_call_seconds = 0.015;
+// Each peer is timed briefly when it is set up. Only the fastest few take turns, and none that is far behind.
+constexpr std::size_t max_finalists = 4;
+constexpr double hopeless_factor = 2;
+// A first call that is longer than this is a fair sample, whatever it had to initialize.
+constexpr double very_long_call_seconds = 1;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
@@ -50,20 +50,22 @@ struct Contender {
   Trial trial{};
   Timing timing{};
   int64_t calls = 0;
-  double call_seconds = 0;  // the least seen so far
+  double call_seconds = 0;  // when it was set up
   bool active = false;
 
   void call() { trial.run(calls++); }
 
-  // Returns the time of the fastest call.
+  // Returns the median time of a call.
   double warm_up() {
-    double fastest = std::numeric_limits<double>::infinity();
-    for (const Clock::time_point start = Clock::now(); seconds_since(start) < warm_up_seconds;) {
+    Timing sample;
+    for (const Clock::time_point start = Clock::now();
+         sample.turns.empty() || seconds_since(start) < warm_up_seconds;) {
       const Clock::time_point before = Clock::now();
       call();
-      fastest = std::min(fastest, seconds_since(before));
+      sample.turns.push_back(seconds_since(before));
     }
-    return fastest;
+    std::sort(sample.turns.begin(), sample.turns.end());
+    return sample.median();
   }
 };
 
@@ -78,10 +80,11 @@ void enter(Contenders& contenders, const Side& side, const Shape& shape) {
     c.trial = std::move(*trial);
     c.timing.kernel = c.trial.kernel;
     c.timing.peak = c.trial.peak;
-    c.timing.bytes = c.trial.bytes;
-    c.timing.flops = c.trial.flops;
+    c.timing.bytes = c.trial.bytes / c.trial.size;
+    c.timing.flops = c.trial.flops / c.trial.size;
     let_workers_sleep();
     c.call_seconds = c.warm_up();
+    if (c.call_seconds < very_long_call_seconds) c.call_seconds = std::min(c.call_seconds, c.warm_up());
     if (c.trial.error) c.timing.error = c.trial.error();
     c.active = true;
   } catch (const std::exception& e) {
@@ -107,8 +110,7 @@ class Recorder : public benchmark::BenchmarkReporter {
     for (const Run& run : runs) {
       if (run.run_type != Run::RT_Iteration) continue;
       const double seconds = run.real_accumulated_time / static_cast<double>(run.iterations);
-      contender_.timing.turns.push_back(seconds);
-      contender_.call_seconds = std::min(contender_.call_seconds, seconds);
+      contender_.timing.rounds.push_back(seconds / contender_.trial.size);
     }
   }
 
@@ -127,17 +129,27 @@ void take_turns(Contenders& contenders) {
   }
 }
 
-void retire_hopeless(Contenders& peers, int rounds_done) {
-  double fastest = std::numeric_limits<double>::infinity();
-  for (const Contender& peer : peers) {
-    if (peer.active) fastest = std::min(fastest, peer.call_seconds);
-  }
-  const double slowest = std::max(rounds_done < patient_rounds ? long_call_seconds : 0,
-                                  (rounds_done == 0 ? 2 : 1) * hopeless_factor * fastest);
+// A dropped peer gives back its memory, which the next one reuses.
+void drop_slow_peers(Contenders& peers) {
+  std::vector<Contender*> ranked;
   for (Contender& peer : peers) {
-    if (!peer.active || peer.call_seconds <= slowest) continue;
+    if (peer.active) ranked.push_back(&peer);
+  }
+  std::sort(ranked.begin(), ranked.end(), [](auto* a, auto* b) { return a->call_seconds < b->call_seconds; });
+  for (std::size_t i = 0; i < ranked.size(); ++i) {
+    Contender& peer = *ranked[i];
+    if (i < max_finalists && peer.call_seconds <= hopeless_factor * ranked[0]->call_seconds) continue;
     peer.active = false;
-    if (peer.timing.turns.empty()) peer.timing.turns.push_back(peer.call_seconds);
+    peer.timing.turns = {peer.call_seconds / peer.trial.size};
+    peer.trial = {};
+  }
+}
+
+// A peak of arithmetic says nothing where none of our kernels uses it.
+void drop_idle_peaks(Contenders& limits, const Contenders& ours) {
+  for (Contender& limit : limits) {
+    const auto uses_it = [&](const Contender& c) { return c.timing.peak == limit.timing.side; };
+    if (limit.timing.flops != 0 && std::none_of(ours.begin(), ours.end(), uses_it)) limit.active = false;
   }
 }
 
@@ -145,7 +157,7 @@ std::vector<Timing> timings(const Contenders& contenders) {
   std::vector<Timing> all;
   for (const Contender& contender : contenders) {
     Timing& timing = all.emplace_back(contender.timing);
-    timing.rounds = timing.turns;
+    if (contender.active) timing.turns = timing.rounds;
     std::sort(timing.turns.begin(), timing.turns.end());
   }
   return all;
@@ -160,13 +172,16 @@ void measure(const Group& group, std::vector<Row>& rows) {
   for (const std::size_t row : group.rows) {
     if (group.runs_ours) enter(ours, rows[row].work->ours, group.shape);
   }
-  for (const Side* side : group.peers) enter(peers, *side, group.shape);
+  for (const Side* side : group.peers) {
+    enter(peers, *side, group.shape);
+    drop_slow_peers(peers);
+  }
   for (const Side* side : group.limits) enter(limits, *side, group.shape);
+  if (group.runs_ours) drop_idle_peaks(limits, ours);
 
   const Clock::time_point start = Clock::now();
   const double foreign_before = foreign_cpu_seconds();
   for (int round = 0; round < flags().rounds; ++round) {
-    retire_hopeless(peers, round);
     take_turns(ours);
     take_turns(peers);
     take_turns(limits);

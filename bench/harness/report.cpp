@@ -45,7 +45,6 @@ double share_of(const Timing& limit, const Timing& ours) {
 
 // The median of each round's own ratio, in which the machine's slow drifts cancel.
 double ratio_of(const Timing& peer, const Timing& ours) {
-  if (peer.rounds.size() != ours.rounds.size()) return peer.median() / ours.median();  // the peer stopped early
   Timing ratios;
   for (std::size_t i = 0; i < ours.rounds.size(); ++i) ratios.turns.push_back(peer.rounds[i] / ours.rounds[i]);
   std::sort(ratios.turns.begin(), ratios.turns.end());
@@ -63,7 +62,7 @@ struct Verdict {
 Verdict judge(const Row& row) {
   Verdict v;
   for (const Timing& peer : row.peers) {
-    if (was_timed(peer) && (v.peer == nullptr || peer.median() < v.peer->median())) v.peer = &peer;
+    if (!peer.rounds.empty() && (v.peer == nullptr || peer.median() < v.peer->median())) v.peer = &peer;
   }
   if (!row.ours || !was_timed(*row.ours)) return v;
   v.ours = &*row.ours;
@@ -91,8 +90,7 @@ std::string share_text(const Verdict& v) {
 
 std::string target_text(const Target& target) {
   if (target.ratio == 0) return "";
-  return fixed(target.ratio, target.ratio < 1 ? 2 : 1) + "x" +
-         (target.read_share == 0 ? "" : " or " + percent(target.read_share));
+  return fixed(target.ratio, 2) + "x" + (target.read_share == 0 ? "" : " or " + percent(target.read_share));
 }
 
 std::string met_text(const Row& row, const Verdict& v) {
@@ -108,7 +106,6 @@ void print_head(const Catalog& catalog) {
             << '\n';
   for (const std::string& line : catalog.versions) std::cout << "- " << line << '\n';
   if (catalog.versions.empty()) std::cout << "- Built without peers; `bench/run.sh --install-peers` adds them\n";
-  if (has_amx()) std::cout << (flags().peer_amx ? "- The peers may use AMX\n" : "- The peers are held to AVX-512\n");
   std::cout << "- Times are medians of " << flags().rounds << " interleaved turns of about " << flags().turn_ms
             << " ms. Cold data rotates over " << flags().cold_mb << " MiB\n"
             << "- Errors are relative RMS on sampled outputs. A matmul's is against float64 on the bf16 activations\n"

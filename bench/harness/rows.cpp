@@ -65,7 +65,7 @@ void check_filters(const Catalog& catalog) {
   }
 }
 
-// Each cold side holds 512 MiB, so this bounds the memory.
+// Each cold side may hold 512 MiB, so this bounds the memory.
 constexpr std::size_t max_rows_in_group = 6;
 
 void add_row(Selection& selection, const Catalog& catalog, const Work& work, const Shape& shape) {

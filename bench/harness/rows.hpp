@@ -18,7 +18,7 @@ struct Timing {
   double bytes = 0;
   double flops = 0;
   std::vector<double> turns{};   // seconds per call, sorted
-  std::vector<double> rounds{};  // the same in the order of the rounds
+  std::vector<double> rounds{};  // the same in the order of the rounds; none for a peer that was dropped
 
   double median() const { return (turns[(turns.size() - 1) / 2] + turns[turns.size() / 2]) / 2; }
 };

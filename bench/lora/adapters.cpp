@@ -55,27 +55,36 @@ double Adapters::rows_error(const scant::BF16* y) const {
   return error.value();
 }
 
-FusedWeight::FusedWeight(const Shape& shape, bool in_place)
-    : shape_(shape),
-      in_place_(in_place),
-      w_(weights<scant::BF16>(shape.n, shape.k).data(), 2 * shape.n * shape.k,
-         copy_count(shape, 2 * shape.n * shape.k)),
-      fused_(in_place ? 0 : 2 * shape.n * shape.k) {}
+FusedWeight::FusedWeight(const Shape& shape, bool in_place, bool is_f32)
+    : shape_(shape), in_place_(in_place), is_f32_(is_f32), fused_(bytes()) {
+  fill(fused_.at(0));
+  w_ = Copies(fused_.at(0), bytes(), copy_count(shape, bytes()));
+}
+
+void FusedWeight::fill(uint8_t* to) const {
+  const auto size = static_cast<std::size_t>(bytes());
+  if (is_f32_) {
+    std::memcpy(to, weights<float>(shape_.n, shape_.k).data(), size);
+  } else {
+    std::memcpy(to, weights<scant::BF16>(shape_.n, shape_.k).data(), size);
+  }
+}
 
 Trial FusedWeight::trial(const Adapters& adapters, const std::function<void(int64_t call)>& run) const {
   Trial trial;
   trial.run = run;
   // Calls in place pile up, so the error is that of a fresh one.
   trial.error = [*this, adapters, run] {
-    const std::vector<scant::BF16> w = weights<scant::BF16>(shape_.n, shape_.k);
-    std::memcpy(from(0), w.data(), 2 * w.size());
+    fill(from(0));
     run(0);
     const auto fused = [&](int64_t begin, int64_t end) {
+      const auto* wide = reinterpret_cast<const float*>(to(0));
+      if (is_f32_) return std::vector<float>(wide + begin * shape_.k, wide + end * shape_.k);
       return widened(reinterpret_cast<const scant::BF16*>(to(0)) + begin * shape_.k, (end - begin) * shape_.k);
     };
     return matrix_error(shape_, fused, adapters.added_to(slab_bands(weights<float>(slab_rows, shape_.k), shape_.k)));
   };
-  trial.bytes = static_cast<double>(4 * shape_.n * shape_.k);
+  trial.bytes = static_cast<double>(2 * bytes());
   trial.flops = static_cast<double>(2 * fuse_rank * shape_.n * shape_.k);
   return trial;
 }

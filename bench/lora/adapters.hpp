@@ -44,10 +44,10 @@ class Adapters {
   Copies memory_;
 };
 
-// A cold bf16 weight, and where it goes once it is fused.
+// A cold weight in bf16 or f32, and where it goes once it is fused.
 class FusedWeight {
  public:
-  FusedWeight(const Shape& shape, bool in_place);
+  FusedWeight(const Shape& shape, bool in_place, bool is_f32);
 
   uint8_t* from(int64_t call) const { return w_.at(call); }
   uint8_t* to(int64_t call) const { return in_place_ ? w_.at(call) : fused_.at(0); }
@@ -55,8 +55,13 @@ class FusedWeight {
   Trial trial(const Adapters& adapters, const std::function<void(int64_t call)>& run) const;
 
  private:
+  // The weight before any call.
+  void fill(uint8_t* to) const;
+  int64_t bytes() const { return shape_.n * shape_.k * (is_f32_ ? 4 : 2); }
+
   Shape shape_;
   bool in_place_;
+  bool is_f32_;
   Copies w_;
   Copies fused_;
 };

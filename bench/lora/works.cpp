@@ -76,13 +76,13 @@ Trial adapted_layer_trial(const Shape& shape, std::optional<Factors> order) {
   return named(trial);
 }
 
-Trial fuse_trial(const Shape& shape, bool in_place) {
+Trial fuse_trial(const Shape& shape, bool in_place, DType type) {
   const Adapters adapter = Adapters::to_fuse(shape);
   const scant::LoraSlot slot = slots_of(shape, adapter, fuse_rank, Factors::file)[0];
-  const FusedWeight w(shape, in_place);
+  const FusedWeight w(shape, in_place, type == DType::f32);
   Trial trial = named(w.trial(adapter, [=](int64_t call) {
-    check(scant::fuse_lora(context(), view(w.from(call), DType::bf16, {shape.n, shape.k}), slot,
-                           view(w.to(call), DType::bf16, {shape.n, shape.k})));
+    check(scant::fuse_lora(context(), view(w.from(call), type, {shape.n, shape.k}), slot,
+                           view(w.to(call), type, {shape.n, shape.k})));
   }));
   const bool bf16 = scant::detail::cpu_has(scant::detail::cpu_avx512_bf16 | scant::detail::cpu_amd);
   trial.peak = trial.kernel == "avx512" && bf16 ? "limit-bf16" : "limit-f32";
@@ -138,10 +138,14 @@ void add_lora_works(Catalog& catalog) {
         {{"scant-bare-gptq4"}, {}, {1 / 1.1}});
   }
   catalog.peers.push_back({"scant-bare-gptq4", [](const Shape& shape) { return adapted_layer_trial(shape, {}); }});
-  add({"lora-fuse", [](const Shape& shape) { return fuse_trial(shape, false); }}, {0},
-      {{"torch-addmm"}, {"limit-f32", "limit-bf16"}, {1.5}});
-  add({"lora-fuse-in-place", [](const Shape& shape) { return fuse_trial(shape, true); }}, {0},
-      {{"torch-addmm-in-place"}, {"limit-f32", "limit-bf16"}, {1.5}});
+  for (const bool in_place : {false, true}) {
+    // PyTorch's f32 is the faster where the CPU has no bf16.
+    const std::string place = in_place ? "-in-place" : "";
+    add({"lora-fuse" + place, [=](const Shape& shape) { return fuse_trial(shape, in_place, DType::bf16); }}, {0},
+        {{"torch-addmm-bf16" + place, "torch-addmm-f32" + place}, {"limit-f32", "limit-bf16"}, {1}});
+    add({"lora-fuse-f32" + place, [=](const Shape& shape) { return fuse_trial(shape, in_place, DType::f32); }}, {0},
+        {{"torch-addmm-f32" + place}, {"limit-f32", "limit-bf16"}, {1}});
+  }
 
   const auto add_quantized = [&](const Side& ours) {
     catalog.works.push_back({ours, {}, {{0, 4096, 4096}}, [](const Shape&) { return Rivals(); }, 0.2});

@@ -145,7 +145,7 @@ std::vector<std::pair<std::string, ggml_backend_buffer_type_t>> buffer_types() {
   const auto extras = entry_point<ggml_backend_dev_get_extra_bufts_t>("ggml_backend_dev_get_extra_bufts");
   for (auto* each = extras != nullptr ? extras(device()) : nullptr; each != nullptr && *each != nullptr; ++each) {
     const std::string name = ggml_backend_buft_name(*each);
-    if (name != "AMX" || flags().peer_amx) types.emplace_back(name == "CPU_REPACK" ? "-repacked" : "-" + name, *each);
+    types.emplace_back(name == "CPU_REPACK" ? "-repacked" : "-" + name, *each);
   }
   return types;
 }
@@ -163,10 +163,18 @@ void log_problems(ggml_log_level level, const char* text, void* /*user*/) {
   if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR) (void)std::fputs(text, stderr);
 }
 
+void round_to_q8_0(std::vector<float>& x) {
+  const auto count = static_cast<int64_t>(x.size());
+  std::vector<uint8_t> blocks(ggml_row_size(GGML_TYPE_Q8_0, count));
+  ggml_get_type_traits_cpu(GGML_TYPE_Q8_0)->from_float(x.data(), blocks.data(), count);
+  ggml_get_type_traits(GGML_TYPE_Q8_0)->to_float(blocks.data(), x.data(), count);
+}
+
 void add_peers(Catalog& catalog) {
   ggml_log_set(log_problems, nullptr);
   ggml_cpu_init();
   catalog.versions.push_back(version());
+  catalog.round_like_ggml = round_to_q8_0;
   // By name, since older versions lack some.
   for (int id = 0; id < GGML_TYPE_COUNT; ++id) {
     const auto type = static_cast<ggml_type>(id);

@@ -1,6 +1,7 @@
 # Adds each peer that is installed, in a Python environment or on CMAKE_PREFIX_PATH, to scant_bench.
-option(SCANT_BENCH_PEERS "Compare with ggml, PyTorch and oneDNN, where they are installed" ON)
+option(SCANT_BENCH_PEERS "Compare with ik_llama.cpp, ggml, PyTorch and oneDNN, where they are installed" ON)
 set(SCANT_BENCH_PYTHON "python3" CACHE STRING "The Python that has llama-cpp-python and torch")
+set(SCANT_BENCH_IK "" CACHE PATH "A checkout of ik_llama.cpp, whose ggml is built in build/")
 if(NOT SCANT_BENCH_PEERS)
   return()
 endif()
@@ -21,6 +22,19 @@ if(ggml_include AND ggml_base AND ggml_cpu)
   target_link_libraries(scant_bench PRIVATE scant_bench_ggml)
 else()
   message(STATUS "scant_bench: ggml was not found")
+endif()
+
+if(SCANT_BENCH_IK)
+  find_library(ik_ggml ggml PATHS ${SCANT_BENCH_IK}/build/ggml/src NO_DEFAULT_PATH NO_CACHE REQUIRED)
+  message(STATUS "scant_bench: ik_llama.cpp from ${ik_ggml}")
+  add_library(scant_bench_ik OBJECT peers/ik_llama.cpp)
+  target_include_directories(scant_bench_ik PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(scant_bench_ik SYSTEM PRIVATE ${SCANT_BENCH_IK}/ggml/include)
+  target_compile_definitions(scant_bench_ik PRIVATE "SCANT_BENCH_IK_LIBRARY=\"${ik_ggml}\"")
+  target_link_libraries(scant_bench_ik PRIVATE scant::scant scant_warnings ${CMAKE_DL_LIBS})
+  target_link_libraries(scant_bench PRIVATE scant_bench_ik)
+else()
+  message(STATUS "scant_bench: SCANT_BENCH_IK names no ik_llama.cpp")
 endif()
 
 # Not find_package(Torch): for the usual wheel it demands a CUDA toolkit.

@@ -1,4 +1,5 @@
-// Adapters in PyTorch, called through ATen, in bf16. Gathers go into memory that is already there.
+// Adapters in PyTorch, called through ATen, in bf16 unless a name says f32. Gathers go into memory that is already
+// there.
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/bmm.h>
@@ -44,18 +45,18 @@ Trial bmm_trial(const Shape& shape, Factors order) {
                     });
 }
 
-Trial addmm_trial(const Shape& shape, bool in_place) {
+Trial addmm_trial(const Shape& shape, bool in_place, at::ScalarType type) {
   const Adapters adapter = Adapters::to_fuse(shape);
-  const FusedWeight w(shape, in_place);
+  const FusedWeight w(shape, in_place, type == at::kFloat);
+  const at::Tensor down = bf16_at(adapter.slot(0), {fuse_rank, shape.k}).to(type);
+  const at::Tensor up = bf16_at(adapter.slot(0) + fuse_rank * shape.k, {shape.n, fuse_rank}).to(type);
   return w.trial(adapter, [=](int64_t call) {
     const c10::InferenceMode no_autograd;
-    const at::Tensor down = bf16_at(adapter.slot(0), {fuse_rank, shape.k});
-    const at::Tensor up = bf16_at(adapter.slot(0) + fuse_rank * shape.k, {shape.n, fuse_rank});
-    at::Tensor to = bf16_at(w.to(call), {shape.n, shape.k});
+    at::Tensor to = at::from_blob(w.to(call), {shape.n, shape.k}, type);
     if (in_place) {
       to.addmm_(up, down);
     } else {
-      at::addmm_out(to, bf16_at(w.from(call), {shape.n, shape.k}), up, down);
+      at::addmm_out(to, at::from_blob(w.from(call), {shape.n, shape.k}, type), up, down);
     }
   });
 }
@@ -64,8 +65,13 @@ void add_lora_peers(Catalog& catalog) {
   std::vector<Side>& peers = catalog.peers;
   peers.push_back({"torch-bmm", [](const Shape& shape) { return bmm_trial(shape, Factors::file); }});
   peers.push_back({"torch-bmm-dict", [](const Shape& shape) { return bmm_trial(shape, Factors::dict); }});
-  peers.push_back({"torch-addmm", [](const Shape& shape) { return addmm_trial(shape, false); }});
-  peers.push_back({"torch-addmm-in-place", [](const Shape& shape) { return addmm_trial(shape, true); }});
+  for (const bool in_place : {false, true}) {
+    const std::string place = in_place ? "-in-place" : "";
+    peers.push_back(
+        {"torch-addmm-bf16" + place, [=](const Shape& shape) { return addmm_trial(shape, in_place, at::kBFloat16); }});
+    peers.push_back(
+        {"torch-addmm-f32" + place, [=](const Shape& shape) { return addmm_trial(shape, in_place, at::kFloat); }});
+  }
 }
 
 const Registration lora_peers_registration(add_lora_peers);

@@ -1,20 +1,12 @@
 #include "works/common.hpp"
 
 #include <algorithm>
-#include <utility>
+#include <cstring>
 
 #include "harness/machine.hpp"
 
 namespace bench {
 namespace {
-
-std::vector<Shape> cross(const std::vector<int64_t>& ms, const std::vector<std::pair<int64_t, int64_t>>& weights) {
-  std::vector<Shape> shapes;
-  for (const int64_t m : ms) {
-    for (const auto& [n, k] : weights) shapes.push_back({m, n, k});
-  }
-  return shapes;
-}
 
 int64_t padded_bytes(scant::DType dtype, const scant::Dims& shape) {
   return (shape[0] * shape[1] * scant::size_of(dtype) + 63) / 64 * 64;
@@ -34,6 +26,14 @@ scant::Operand band_of(const scant::Operand& w, int64_t begin, int64_t end) {
 
 }  // namespace
 
+std::vector<Shape> cross(const std::vector<int64_t>& ms, const std::vector<std::pair<int64_t, int64_t>>& weights) {
+  std::vector<Shape> shapes;
+  for (const int64_t m : ms) {
+    for (const auto& [n, k] : weights) shapes.push_back({m, n, k});
+  }
+  return shapes;
+}
+
 std::vector<Shape> target_shapes(const std::vector<int64_t>& ms) {
   return cross(ms, {{4096, 4096}, {11008, 4096}, {4096, 11008}});
 }
@@ -46,18 +46,6 @@ std::vector<Shape> matmul_sweep_shapes() {
   std::vector<Shape> shapes = cross({1, 2, 3, 4, 5, 6, 8, 9, 12, 16, 17, 24, 32, 33, 64, 128, 2048}, {{4096, 4096}});
   for (const Shape& shape : odd_shapes({1, 16, 512})) shapes.push_back(shape);
   return shapes;
-}
-
-std::vector<std::string> matmul_limits(const Shape& shape) {
-  if (shape.m == 1) return {"limit-read"};
-  if (is_cold(shape)) return {"limit-read", "limit-f32", "limit-int16"};
-  return {"limit-f32", "limit-int16", "limit-bf16"};
-}
-
-Target matmul_target(const Shape& shape, double many_rows_ratio) {
-  if (shape.m == 1) return {1.5, 0.8};
-  if (shape.m == 16) return {1.3};
-  return {shape.m == 512 ? many_rows_ratio : 0};
 }
 
 Block::Block(scant::Layout layout, const Shape& shape)
@@ -90,26 +78,20 @@ Band bands_of(const scant::Operand& w) {
   };
 }
 
-Trial matmul_trial(const Shape& shape, const Copies& memory, std::vector<scant::Operand> operands, int64_t bytes,
-                   const scant::MatmulOptions& options, const Band& exact) {
-  const Copies x_memory(activations<scant::BF16>(shape).data(), shape.m * shape.k * 2);
-  const Copies y_memory(shape.m * shape.n * 4);
-  const scant::Operand x = scant::view(x_memory.as<scant::BF16>(), {shape.m, shape.k});
-  const scant::MutView y = scant::view(y_memory.as<float>(), {shape.m, shape.n});
-
-  Trial trial;
-  trial.kernel = checked(scant::explain_matmul(context(), x, operands.front(), y, options)).kernel;
-  trial.peak = trial.kernel.find("int16") != std::string::npos ? "limit-int16" : "limit-f32";
-  if (trial.kernel.find("bf16 tiles") != std::string::npos) trial.peak = "limit-bf16";
-  trial.bytes = static_cast<double>(bytes);
-  trial.flops = shape.flops();
-  trial.error = [shape, memory, y_memory, w = exact ? exact : bands_of(operands.front())] {
-    return matmul_error(shape, w, y_memory.as<float>());
-  };
-  trial.run = [memory, x_memory, y_memory, x, y, options, w = std::move(operands)](int64_t call) {
-    check(scant::matmul(context(), x, w[static_cast<std::size_t>(call) % w.size()], y, options));
-  };
-  return trial;
+void transpose(const scant::View& from, void* to) {
+  constexpr int64_t band = 64;
+  const int64_t rows = from.shape()[0];
+  const int64_t cols = from.shape()[1];
+  const int64_t size = scant::size_of(from.dtype());
+  for (int64_t first = 0; first < rows; first += band) {
+    for (int64_t col = 0; col < cols; ++col) {
+      for (int64_t row = first; row < std::min(first + band, rows); ++row) {
+        std::memcpy(static_cast<uint8_t*>(to) + (col * rows + row) * size,
+                    static_cast<const uint8_t*>(from.data()) + (row * cols + col) * size,
+                    static_cast<std::size_t>(size));
+      }
+    }
+  }
 }
 
 }  // namespace bench
