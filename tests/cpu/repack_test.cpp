@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "scant/exceptions.hpp"
+#include "scant/quant.hpp"
 #include "support/gptq_oracle.hpp"
 
 namespace scant::test {
@@ -34,6 +35,21 @@ TEST_P(Repack, MovesScatteredAndOddGroupsToTheInt16Kernels) {
       EXPECT_THAT(kernel_for_rows(target(), sorted, m), testing::HasSubstr("int16")) << plain;
     }
   }
+}
+
+TEST_P(Repack, CutsALayerThatIsInOrderIntoStripsThatItsPlanServesToo) {
+  const LayerProduct p(2, random_layer(four_bits, 72, 288));
+  const Operand w = p.w.packed().operand_on(target());
+  const Operand strips = run_repack(target(), w);
+  EXPECT_THAT(kernel_for_rows(target(), strips, 1), testing::HasSubstr("strips"));
+  EXPECT_FALSE(strips.qzeros().present());
+  EXPECT_TRUE(refused(sliced(strips, Axis::n, 0, 32), "repack"));
+
+  const Context ctx = target().context();
+  const Grid y(DType::f32, 2, 72);
+  ASSERT_TRUE(
+      succeeded(matmul(ctx, or_throw(plan_matmul(ctx, p.x.view(), w, y.view())), p.x.view(), strips, y.view())));
+  EXPECT_TRUE(is_product(y, p));
 }
 
 TEST_P(Repack, DoesNotBlowUpTinyGroups) {

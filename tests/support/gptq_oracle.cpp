@@ -17,6 +17,7 @@ Product without_weights(const LayerProduct& p) {
   plain.w.cols = p.w.cols;
   plain.bias = p.bias;
   plain.options.full_precision = p.full_precision;
+  plain.options.activations = p.activations;
   plain.out = p.out;
   plain.of_y = p.of_y;
   return plain;

@@ -20,6 +20,7 @@ struct LayerProduct {
   PlainLayer w;
   Grid bias;  // [1, N]
   bool full_precision = false;
+  Activations activations{};
   bool repack = false;
   DType out = DType::f32;
   Placement of_y = Placement::packed;

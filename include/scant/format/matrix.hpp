@@ -39,6 +39,8 @@ struct BasicMatrix {
   const uint8_t* g_idx = nullptr;  // null where the groups lie in order
   int64_t g_idx_step = 0;
   SortedRows sorted{};
+  // Not 0 if the codes lie in strips, and then the zero points are plain bytes. N is padded to four strips.
+  int64_t strip_step = 0;
 
   SCANT_DETAIL_SHARED bool is_dense() const { return !format.has_scales(); }
   bool has_contiguous_rows() const { return col_step == size_of(format.element); }

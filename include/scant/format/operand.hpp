@@ -18,6 +18,7 @@ struct GptqTensors {
   View g_idx{};
   bool scattered = false;  // g_idx is not known to be the default one
   SortedRows sorted{};
+  bool in_strips = false;
 };
 
 bool is_repacked(const Operand& operand);
@@ -55,7 +56,7 @@ class Operand {
   // Where layout().scaling is Scaling::gptq. Then data() is qweight, and scale() is scales. A repacked layer gives
   // no qzeros, so that its parts cannot be taken for a file's.
   GptqLayout gptq_layout() const { return gptq_.layout; }
-  View qzeros() const { return gptq_.sorted.length == 0 ? gptq_.qzeros : View(); }
+  View qzeros() const { return gptq_.sorted.length == 0 && !gptq_.in_strips ? gptq_.qzeros : View(); }
   const View& g_idx() const { return gptq_.g_idx; }
 
   // The size of all its tensors, padding included.
@@ -150,6 +151,10 @@ inline Matrix gptq_matrix(const Operand& operand) {
   m.g_idx = t.scattered ? bytes(t.g_idx) : nullptr;
   m.g_idx_step = t.scattered ? step(t.g_idx, 0) : 0;
   m.sorted = t.sorted;
+  if (t.in_strips) {
+    m.col_step = 4 * strip_cols;
+    m.strip_step = operand.data().shape()[0] * m.col_step;
+  }
   return m;
 }
 
@@ -163,9 +168,9 @@ inline Matrix matrix_of(const Operand& operand) {
   return m;
 }
 
-// Cropping K clears the flag that promises zero padding, but a GPTQ layer's inputs stay sorted.
+// Cropping K clears the flag that promises zero padding, but a GPTQ layer keeps its order.
 inline bool comes_from_repack(const Operand& operand) {
-  return is_repacked(operand) || gptq_tensors(operand).sorted.length != 0;
+  return is_repacked(operand) || gptq_tensors(operand).sorted.length != 0 || gptq_tensors(operand).in_strips;
 }
 
 }  // namespace detail

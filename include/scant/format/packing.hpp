@@ -97,5 +97,20 @@ constexpr CodeParts code_parts(Packing packing, int bits, int i) {
   return parts;
 }
 
+// repack() on the CPU cuts a layer into strips of this many outputs, each of which lies whole as [word][output].
+inline constexpr int64_t strip_cols = 16;
+
+// Where code i of a block lies in a strip: in byte i % 4 of the words, so that a shift and a mask give four codes as
+// bytes. One that straddles two words has its low bits in the second, where they need no shift.
+constexpr CodeParts strip_parts(int bits, int i) {
+  const int first = i / 4 * bits;
+  const int byte = i % 4 * 8;
+  const int over = first % 8 + bits > 8 ? first % 8 + bits - 8 : 0;
+  CodeParts parts;
+  if (over != 0) parts.at[parts.count++] = {first / 8 + 1, byte, over, 0};
+  parts.at[parts.count++] = {first / 8, byte + first % 8, bits - over, over};
+  return parts;
+}
+
 }  // namespace detail
 }  // namespace scant

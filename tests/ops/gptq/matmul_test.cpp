@@ -13,8 +13,17 @@ SCANT_TARGET_SUITE(GptqEdges, cpu_targets());
 
 constexpr GptqLayout four_bits{GptqFormat::gptq, 4, 128};
 
+// On the CPU also after repack(), which leads to other kernels.
+void expect_right(const Target& target, LayerProduct p) {
+  EXPECT_TRUE(multiplies(target, p));
+  p.repack = true;
+  if (!target.is_card() && target.backend() != "reference") {
+    EXPECT_TRUE(multiplies(target, p));
+  }
+}
+
 void expect_right_for_gemv_and_gemm_rows(const Target& target, const PlainLayer& w) {
-  for (const int64_t m : gptq_rows(target)) EXPECT_TRUE(multiplies(target, {m, w}));
+  for (const int64_t m : gptq_rows(target)) expect_right(target, {m, w});
 }
 
 TEST_P(GptqMatmul, TakesEveryFormatAndWidth) {
@@ -66,7 +75,7 @@ TEST_P(GptqMatmul, TakesEveryDtypeOfXAndScales) {
     for (const Grouping grouping : {Grouping::natural, Grouping::shuffled}) {
       const PlainLayer w = random_layer(four_bits, 24, 160, grouping, of_scales);
       for (const DType of_x : wide_dtypes) {
-        for (const int64_t m : gptq_rows(target())) EXPECT_TRUE(multiplies(target(), {m, w, of_x}));
+        for (const int64_t m : gptq_rows(target())) expect_right(target(), {m, w, of_x});
       }
     }
   }
@@ -90,7 +99,7 @@ TEST_P(GptqMatmul, FullPrecisionKeepsEveryBitOfX) {
     for (const int64_t m : gptq_rows(target())) {
       LayerProduct p(m, random_layer(layout, 19, 160, Grouping::natural, DType::f32), DType::f32);
       p.full_precision = true;
-      EXPECT_TRUE(multiplies(target(), p));
+      expect_right(target(), p);
     }
   }
 }
@@ -98,7 +107,7 @@ TEST_P(GptqMatmul, FullPrecisionKeepsEveryBitOfX) {
 TEST_P(GptqEdges, EachSmallNumberOfRows) {
   for (const GptqLayout layout : gptq_decoder_layouts(64)) {
     const PlainLayer w = random_layer(layout, 72, 160);
-    for (const int64_t m : {1, 2, 3, 4, 5, 6, 11, 13}) EXPECT_TRUE(multiplies(target(), {m, w}));
+    for (const int64_t m : {1, 2, 3, 4, 5, 6, 11, 13}) expect_right(target(), {m, w});
   }
 }
 
@@ -108,7 +117,7 @@ TEST_P(GptqEdges, GroupsOfWholeVectorsOfColumns) {
   for (const int64_t size : {-1, 32, 96, 256}) {
     for (const GptqLayout layout : every_gptq_layout(size)) {
       const PlainLayer w = random_layer(layout, 96, 416);
-      for (const int64_t m : {int64_t{1}, 2 + iteration++ % 2}) EXPECT_TRUE(multiplies(target(), {m, w}));
+      for (const int64_t m : {int64_t{1}, 2 + iteration++ % 2}) expect_right(target(), {m, w});
     }
   }
   for (const GptqLayout layout : gptq_decoder_layouts(32)) {
@@ -121,7 +130,7 @@ TEST_P(GptqEdges, GroupsOfWholeVectorsOfColumns) {
 TEST_P(GptqEdges, RowsAcrossBlocks) {
   for (const Grouping grouping : {Grouping::natural, Grouping::shuffled}) {
     const PlainLayer w = random_layer({GptqFormat::gptq_p, 4, 32}, 8, 64, grouping);
-    for (const int64_t m : {512, 517, 1033}) EXPECT_TRUE(multiplies(target(), {m, w}));
+    for (const int64_t m : {512, 517, 1033}) expect_right(target(), {m, w});
   }
 }
 
@@ -135,8 +144,8 @@ TEST_P(GptqEdges, ColumnsAcrossVectorsAndTiles) {
 
 TEST_P(GptqEdges, ColumnsAcrossBlocks) {
   for (const GptqLayout layout : {GptqLayout{GptqFormat::gptq, 4, 32}, {GptqFormat::gptq_p, 7, 32}}) {
-    for (const int64_t n : {256, 264, 530}) EXPECT_TRUE(multiplies(target(), {7, random_layer(layout, n, 64)}));
-    for (const int64_t n : {2048, 2056, 4130}) EXPECT_TRUE(multiplies(target(), {1, random_layer(layout, n, 64)}));
+    for (const int64_t n : {256, 264, 530}) expect_right(target(), {7, random_layer(layout, n, 64)});
+    for (const int64_t n : {2048, 2056, 4130}) expect_right(target(), {1, random_layer(layout, n, 64)});
   }
 }
 

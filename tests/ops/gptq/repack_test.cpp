@@ -56,7 +56,8 @@ TEST_P(GptqRepack, KeepsACroppedLayer) {
 
 TEST_P(GptqRepack, GivesALayerThatCanBeCropped) {
   for (const PlainLayer& whole :
-       {random_layer(in_groups_of_64, 40, 288, Grouping::shuffled), random_layer({GptqFormat::gptq, 4, 24}, 40, 288)}) {
+       {random_layer(in_groups_of_64, 40, 288, Grouping::shuffled), random_layer({GptqFormat::gptq, 4, 24}, 40, 288),
+        random_layer({GptqFormat::gptq_p, 7, 32}, 40, 288)}) {
     for (const Shape kept : {Shape{0, 1, 1}, {0, 17, 3}, {0, 9, 288}, {0, 40, 100}}) {
       // What the crop leaves out has NaN scales, so it must not enter even as a product with 0.
       const PlainLayer part = cropped(whole, kept.n, kept.k);
@@ -88,14 +89,12 @@ TEST_P(GptqRepack, GivesALayerThatTakesFullPrecision) {
   }
 }
 
-TEST_P(GptqRepack, LeavesAloneALayerThatIsInOrder) {
+TEST_P(GptqRepack, HasNothingToDoASecondTime) {
   for (const int64_t size : {-1, 32, 96, 128}) {
-    for (const Grouping grouping : {Grouping::natural, Grouping::spelled}) {
-      if (grouping == Grouping::spelled && target().is_card()) continue;  // its kernels take no g_idx at all
-      const Operand w = random_layer({GptqFormat::gptq, 4, size}, 8, 160, grouping).packed().operand_on(target());
-      EXPECT_EQ(*repacked_bytes(target().context(), w, {target().backend()}), 0) << size;
-      EXPECT_EQ(run_repack(target(), w).data().data(), w.data().data()) << size;
-    }
+    const Operand w =
+        run_repack(target(), random_layer({GptqFormat::gptq, 4, size}, 8, 160).packed().operand_on(target()));
+    EXPECT_EQ(*repacked_bytes(target().context(), w, {target().backend()}), 0) << size;
+    EXPECT_EQ(run_repack(target(), w).data().data(), w.data().data()) << size;
   }
 }
 

@@ -42,6 +42,11 @@ SCANT_DETAIL_INLINE void visit_dense(DType element, const Visitor& visit) {
   if (element == DType::f16) return visit(F16Decoder{});
 }
 
+SCANT_DETAIL_INLINE F widen_vector(DType element, const uint8_t* from) {
+  if (element == DType::f16) return F16Decoder::widen_vector(from);
+  return element == DType::bf16 ? Bf16Decoder::widen_vector(from) : F32Decoder::widen_vector(from);
+}
+
 template <class Decoder>
 SCANT_DETAIL_NOINLINE void write_piece_as(const float* values, const MutMatrix& m, const Piece& piece) {
   uint8_t staging[chunk * Decoder::bits / 8];

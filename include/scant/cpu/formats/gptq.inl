@@ -3,6 +3,12 @@
 
 // The zero points of one group, from a column that is a multiple of 32. Fills whole blocks of `out`.
 SCANT_DETAIL_NOINLINE inline void load_zeros(const Matrix& w, int64_t group, int64_t col, int64_t cols, uint32_t* out) {
+  if (w.strip_step != 0) {
+    const uint8_t* bytes = w.zeros + group * w.zeros_group_step + col;
+    for (int64_t i = 0; i < pad_to(cols, block_codes); i += lanes)
+      store(out + i, col + i < w.stored_rows ? load_u8_as_u32(bytes + i) : I{});
+    return;
+  }
   const GptqLayout layout = w.format.gptq_layout();
   const int64_t step = w.zeros_word_step;
   const uint8_t* first = w.zeros + group * w.zeros_group_step + col / block_codes * layout.bits * step;
@@ -36,13 +42,16 @@ inline void load_group_scales(const Matrix& w, int64_t group, int64_t col, int64
 // The codes of input k in at most a chunk of columns, in whole vectors.
 inline void load_codes(const Matrix& w, int64_t k, int64_t col, int64_t cols, uint32_t* out) {
   const int64_t at = w.position_of(k);
-  const uint8_t* block = block_words(w, at / block_codes, col);
   uint8_t staging[4 * chunk];
-  for (const CodePart part : block_tables.of[kind_of(w.format)].parts[at % block_codes]) {
-    const uint8_t* from = block + part.word * w.col_step;
-    if (w.row_step != 4 || cols % lanes != 0) {
+  for (const CodePart part : block_tables.of[kind_of(w)].parts[at % block_codes]) {
+    const uint8_t* from = block_words(w, at / block_codes, col) + part.word * w.col_step;
+    if (w.row_step != 4 || cols % lanes != 0 || w.strip_step != 0) {
       store(staging + 4 * (cols & -lanes & (chunk - 1)), I{});
-      copy_elements(staging, 4, from, w.row_step, DType::i32, cols);
+      for (int64_t i = 0, count = 0; i < cols; i += count) {
+        count = w.strip_step != 0 ? min(strip_cols - (col + i) % strip_cols, cols - i) : cols;
+        copy_elements(staging + 4 * i, 4, block_words(w, at / block_codes, col + i) + part.word * w.col_step,
+                      w.row_step, DType::i32, count);
+      }
       from = staging;
     }
     for (int64_t i = 0; i < cols; i += lanes) {
@@ -57,8 +66,8 @@ struct BlockWords {
   alignas(cache_line) uint32_t rows[max_code_bits][chunk] = {};
 
   // The inverse of load_codes(), for input i of the block.
-  void place(const Format& format, int64_t i, const uint32_t* codes, int64_t cols) {
-    for (const CodePart part : block_tables.of[kind_of(format)].parts[i]) {
+  void place(int kind, int64_t i, const uint32_t* codes, int64_t cols) {
+    for (const CodePart part : block_tables.of[kind].parts[i]) {
       for (int64_t c = 0; c < cols; c += lanes) {
         uint32_t* to = rows[part.word] + c;
         store(to, load<I>(to) | (load<I>(codes + c) >> part.to & part.mask()) << part.shift);
@@ -68,7 +77,7 @@ struct BlockWords {
 
   // Takes the codes of input `piece.row`, and writes each block to qweight once it is whole. Inputs come in order.
   void write_input(const Format& format, const uint32_t* codes, const MutMatrix& qweight, const Piece& piece) {
-    place(format, piece.row % block_codes, codes, piece.count);
+    place(kind_of(format), piece.row % block_codes, codes, piece.count);
     for (int j = 0; piece.row % block_codes == block_codes - 1 && j < format.bits; ++j) {
       commit(qweight, {piece.row / block_codes * format.bits + j, piece.k, piece.count},
              reinterpret_cast<const uint8_t*>(rows[j]));
@@ -106,8 +115,8 @@ class GptqFloats {
   int64_t group_ = -1;
 };
 
-// One block of a vector of columns, as 16 pairs of 16-bit codes in the order of pair_gap(), and each in_dot_order().
-template <int Kind>
+// One block of a vector of columns, as 16 pairs of 16-bit codes in the order of pair_gap().
+template <int Kind, bool InDotOrder = true>
 class GptqPairs {
  public:
   static constexpr int bits = bits_of_kind(Kind);
@@ -120,7 +129,7 @@ class GptqPairs {
       halves_[j] = high == low + 1 && low % 2 == 0 ? words[j]
                                                    : select(splat_u32(0xFFFFU), words[low / 2] >> 16 * (low % 2),
                                                             words[high / 2] << 16 * (1 - high % 2));
-      halves_[j] = as<I>(in_dot_order(as<W>(halves_[j])));
+      if constexpr (InDotOrder) halves_[j] = as<I>(in_dot_order(as<W>(halves_[j])));
     }
   }
 
@@ -136,6 +145,22 @@ class GptqPairs {
                                                              : as<I>(moved) & (part.mask() << part.to) * 0x10001U;
     }
     return as<W>(codes);
+  }
+
+  // Pairs 2 i and 2 i + 1 as bytes, interleaved. In a strip those are codes 4 i to 4 i + 3.
+  SCANT_DETAIL_INLINE B quad(int i) const {
+    static_assert(!InDotOrder);
+    if constexpr (pair_gap(Kind) == 2) {
+      I codes{};
+      SCANT_DETAIL_UNROLL
+      for (int j = 0; j < 2; ++j) {
+        const CodePart part = map.pairs[2 * i].at[j];
+        codes |= halves_[part.word] >> (part.shift - part.to) & (part.mask() << part.to) * 0x01010101U;
+      }
+      return as<B>(codes);
+    } else {
+      return as<B>(pair(2 * i) | pair(2 * i + 1) << 8U);
+    }
   }
 
  private:

@@ -29,8 +29,11 @@ class XRow {
     finish(count, out);
   }
 
-  // Like read(), for a dense x in another order: `count` values from the given columns, with 0 for a column of -1.
-  void gather(const int32_t* columns, int64_t count, float* out) const {
+  // Like read(), in the order in which w stores its inputs. If that is sorted, x is dense.
+  void read_as_stored(const Matrix& w, int64_t k, float* out) const {
+    if (w.sorted.length == 0) return read(k, out);
+    const int32_t* columns = w.sorted.input + k;  // -1 stands for 0
+    const int64_t count = min(chunk, w.sorted.length - k);
     uint8_t staging[4 * chunk];
     const int64_t size = size_of(x_->format.element);
     if (size == 4) {

@@ -21,7 +21,14 @@
 #include "scant/cpu/gemm/gptq/int16.inl"
 #include "scant/cpu/gemm/gptq/gemv.inl"
 #include "scant/cpu/gemm/gptq/tiles.inl"
+#include "scant/cpu/gemm/gptq/strips.inl"
 #include "scant/cpu/gemm/gptq/repack.inl"
+#include "scant/cpu/gemm/bytes/tiles.inl"
+#include "scant/cpu/gemm/bytes/gemm.inl"
+#include "scant/cpu/gemm/bytes/rows.inl"
+#include "scant/cpu/gemm/bytes/integer.inl"
+#include "scant/cpu/gemm/bytes/fp4.inl"
+#include "scant/cpu/gemm/bytes/gptq.inl"
 // clang-format on
 
 // The kernel of the first of these that reads w. A row that the target cannot run compiles none of them.
@@ -62,6 +69,15 @@ struct MatmulTable {
   static constexpr MatmulRow f32_tiles{"f32 tiles", with<cpu_any, Gemm<F32Panel, F32Math>>, XForm::f32, 1, any_m,
                                        gemm_scratch};
 
+  // Up to 3 rows are bound by memory, so rounding x to int8 would gain nothing.
+  template <class Source>
+  static constexpr MatmulRow vnni_bytes{
+      "int8 tiles, vnni", with<cpu_avx512_vnni, ByteGemm<Source, VnniByteMath>>, XForm::int8, 4, any_m, byte_scratch};
+  template <class Source>
+  static constexpr MatmulRow halfword_bytes{
+      "int8 tiles", with<cpu_avx2, ByteGemm<Source, HalfwordByteMath>>, XForm::int8, 4, any_m, byte_scratch};
+  static constexpr const RepackSteps* strips = has_features(Has, cpu_simd) ? &into_strips : nullptr;
+
   // clang-format off
   static constexpr MatmulRow dense[] = {
       f32_dot<FloatDot<F32Decoder>, FloatDot<F16Decoder>, FloatDot<Bf16Decoder>>,
@@ -80,6 +96,8 @@ struct MatmulTable {
       f32_tiles};
 
   static constexpr MatmulRow fp4[] = {
+      vnni_bytes<Fp4Source>,
+      halfword_bytes<Fp4Source>,
       {"int16 dot, vnni",
        with<cpu_avx512_vnni, Gemv<Fp4Dot<16, Fp4Int16Math<true>>>, Gemv<Fp4Dot<32, Fp4Int16Math<true>>>>,
        XForm::int16_by_16, 1, gemv_m, gemv_scratch},
@@ -92,30 +110,36 @@ struct MatmulTable {
       f32_tiles};
 
   static constexpr MatmulRow integer[] = {
+      vnni_bytes<Int8Source>,
       vnni_tiles<IntegerPanel<Int8Decoder>, RoundedPanel<Int8Decoder>>,
       int16_tiles<IntegerPanel<Int8Decoder>, RoundedPanel<Int8Decoder>>,
       f32_dot<FloatDot<Int8Decoder>, FloatDot<Int8Decoder, true>>,
       f32_tiles};
 
   static constexpr MatmulRow gptq[] = {
+      vnni_bytes<GptqSource>,
+      halfword_bytes<GptqSource>,
+      {"gptq int16 strips, vnni", with<cpu_avx512_vnni, GptqStripGemv<true>>,
+       XForm::int16, 1, gptq_gemv_rows, gptq_scratch, strips},
+      {"gptq int16 strips", with<cpu_simd, GptqStripGemv<false>>, XForm::int16, 1, gptq_gemv_rows, gptq_scratch, strips},
       {"gptq int16 planes, vnni", with<cpu_avx512_vnni, GptqPlaneGemv<GptqPlaneDot, 8>>,
-       XForm::int16, 1, 1, gptq_scratch, &sort_by_group},
+       XForm::int16, 1, 1, gptq_scratch},
       {"gptq int16 planes", with<cpu_avx2, GptqPlaneGemv<GptqNibbleDot, 7>>,
-       XForm::int16, 1, 1, gptq_scratch, &sort_by_group},
+       XForm::int16, 1, 1, gptq_scratch},
       {"gptq int16 columns, vnni", with<cpu_avx512_vnni, GptqPairGemv<true>>,
-       XForm::int16, 1, gptq_gemv_rows, gptq_scratch, &sort_by_group},
+       XForm::int16, 1, gptq_gemv_rows, gptq_scratch},
       {"gptq int16 columns", with<cpu_simd, GptqPairGemv<false>>,
-       XForm::int16, 1, gptq_gemv_rows, gptq_scratch, &sort_by_group},
+       XForm::int16, 1, gptq_gemv_rows, gptq_scratch},
       {"gptq int16 tiles, vnni", with<cpu_avx512_vnni, GptqGemm<GptqInt16Math<true>, max_gemv_block>>,
-       XForm::int16, 1, gptq_wide_rows, gptq_scratch, &sort_by_group},
+       XForm::int16, 1, gptq_wide_rows, gptq_scratch},
       {"gptq int16 tiles, vnni", with<cpu_avx512_vnni, GptqGemm<GptqInt16Math<true>, gptq_tall_block>>,
-       XForm::int16, 1, any_m, gptq_scratch, &sort_by_group},
+       XForm::int16, 1, any_m, gptq_scratch},
       {"gptq int16 tiles", with<cpu_simd, GptqGemm<GptqInt16Math<false>, max_gemv_block>>,
-       XForm::int16, 1, gptq_wide_rows, gptq_scratch, &sort_by_group},
+       XForm::int16, 1, gptq_wide_rows, gptq_scratch},
       {"gptq int16 tiles", with<cpu_simd, GptqGemm<GptqInt16Math<false>, gptq_tall_block>>,
-       XForm::int16, 1, any_m, gptq_scratch, &sort_by_group},
-      {"gptq f32 strips", with<cpu_simd, GptqGemm<GptqF32Math, max_gemv_block>>,
-       XForm::f32, 1, gptq_wide_rows, gptq_scratch, &sort_by_group},
+       XForm::int16, 1, any_m, gptq_scratch},
+      {"gptq f32 spans", with<cpu_simd, GptqGemm<GptqF32Math, max_gemv_block>>,
+       XForm::f32, 1, gptq_wide_rows, gptq_scratch},
       {"gptq f32 columns", with<cpu_any, GptqF32Gemv>, XForm::f32, 1, gemv_m, gptq_scratch},
       {"gptq f32 tiles", with<cpu_any, Gemm<F32Panel, F32Math>>, XForm::f32, 1, any_m, gemm_scratch}};
   // clang-format on

@@ -16,6 +16,7 @@ enum class XForm : uint8_t {
   bf16,
   int16,
   int16_by_16,  // with a scale for each 16 values
+  int8,         // only on request
 };
 
 constexpr bool is_guarded(XForm form) { return form == XForm::int16 || form == XForm::int16_by_16; }
@@ -26,6 +27,7 @@ inline bool admits(const MatmulProblem& p, XForm form) {
   const bool may_round = !p.full_precision && (!x.has_scales() || x.block_cols == 128);
   switch (form) {
     case XForm::f32: return true;
+    case XForm::int8: return p.int8_x;
     case XForm::int16: return may_round;
     case XForm::int16_by_16: return may_round || x.block_cols == 16;
     case XForm::bf16:

@@ -260,7 +260,9 @@ struct GptqPairGemv {
   }
 
   static const MatmulKernel* kernel_for(const Matrix& w) {
-    return has_block_groups(w) ? of_kind(kind_of(w.format), std::make_integer_sequence<int, gptq_kinds>()) : nullptr;
+    return has_block_groups(w) && w.strip_step == 0
+               ? of_kind(kind_of(w.format), std::make_integer_sequence<int, gptq_kinds>())
+               : nullptr;
   }
 };
 
@@ -272,6 +274,6 @@ struct GptqPlaneGemv {
     if constexpr (Bits > min_code_bits) {
       if (w.format.bits < Bits) return GptqPlaneGemv<Dot, Bits - 1>::kernel_for(w);
     }
-    return kind_of(w.format) == Bits - min_code_bits && has_block_groups(w) ? &kernel : nullptr;
+    return kind_of(w.format) == Bits - min_code_bits && has_block_groups(w) && w.strip_step == 0 ? &kernel : nullptr;
   }
 };

@@ -10,7 +10,7 @@ Span* x_spans(const Slab& slab, int64_t span_index, int64_t row) {
 }
 
 template <class Span>
-void pack_span(const float* values, int bits, Span& out, RoundingError& error) {
+void pack_span(const float* values, int kind, Span& out, RoundingError& error) {
   I amax{};
   I low_words{};
   for (int64_t i = 0; i < span_codes; i += lanes) {
@@ -36,11 +36,11 @@ void pack_span(const float* values, int bits, Span& out, RoundingError& error) {
     out.sums[t] = static_cast<int32_t>(sum_of(sum));
   }
   error.add(residuals, x_scale);
-  out.fill(rounded, bits);
+  out.fill(rounded, kind);
 }
 
-inline void pack_span(const float* values, int bits, XFloatSpan& out, RoundingError& /*error*/) {
-  out.fill(values, bits);
+inline void pack_span(const float* values, int kind, XFloatSpan& out, RoundingError& /*error*/) {
+  out.fill(values, kind);
 }
 
 template <class Span>
@@ -51,13 +51,9 @@ void pack_gptq_row(const Slab& slab, int64_t row, uint8_t* scratch) {
   const int64_t depth = stored_depth(w);
   RoundingError error{};
   for (int64_t k = 0; k < depth; k += chunk) {
-    if (w.sorted.length != 0) {
-      x.gather(w.sorted.input + k, min(chunk, depth - k), values);
-    } else {
-      x.read(k, values);
-    }
+    x.read_as_stored(w, k, values);
     for (int64_t i = 0; i < chunk && k + i < depth; i += span_codes) {
-      pack_span(values + i, w.format.bits, *x_spans<Span>(slab, (k + i) / span_codes, row), error);
+      pack_span(values + i, kind_of(w), *x_spans<Span>(slab, (k + i) / span_codes, row), error);
     }
   }
   // The kernels note bare scales as the bounds of w, and a code can be this far from its zero point.
@@ -112,7 +108,10 @@ class GptqBlock {
   }
 
   // How many of the block's columns can be read where they lie, in whole steps.
-  int64_t columns_in_place(int64_t step) const { return slab_.p.w.row_step == 4 ? block_.cols() & -step : 0; }
+  int64_t columns_in_place(int64_t step) const {
+    if (slab_.p.w.strip_step != 0) return width_;
+    return slab_.p.w.row_step == 4 ? block_.cols() & -step : 0;
+  }
 
   // A padded copy of the words of columns [col, col + step) of the block, for columns that cannot be read in place.
   WordRows staged(int64_t first_block, int64_t blocks, int64_t col, int64_t step) const {
@@ -138,6 +137,7 @@ class GptqBlock {
 };
 
 template <class Span>
-constexpr MatmulKernel span_kernel(int64_t block_cols, void (*multiply)(const Slab&, const Block&, uint8_t*)) {
-  return {1, 4 * max_lanes, block_cols, block_cols, chunk / span_codes * sizeof(Span), pack_gptq_row<Span>, multiply};
+constexpr MatmulKernel span_kernel(int64_t block_cols, decltype(MatmulKernel::multiply) multiply,
+                                   decltype(MatmulKernel::pack) pack = pack_gptq_row<Span>) {
+  return {1, 4 * max_lanes, block_cols, block_cols, chunk / span_codes * sizeof(Span), pack, multiply};
 }

@@ -1,64 +1,98 @@
-// repack() for GPTQ: sorts the inputs by group and pads each group to whole blocks, so that the int16 kernels can run.
+// repack() for GPTQ: cuts the layer into strips. Unless each block of its inputs lies in one group already, it also
+// sorts them by group and pads each group to whole blocks, so that the integer kernels can run.
 
-class SortedLayer {
+class StripLayer {
  public:
-  Status measure(const Matrix& w) {
-    w_ = &w;
-    return order_.measure(w);
-  }
+  explicit StripLayer(const Matrix& w)
+      : w_(w), sorts_(!has_block_groups(w) || w.sorted.length != 0), width_(pad_to(w.rows, 4 * strip_cols)) {}
+
+  Status measure() { return sorts_ ? order_.measure(w_) : Status(); }
 
   // With tiny groups, the padding would cost more than the f32 kernels do.
-  bool is_worth_it() const { return order_.length() <= 2 * round_up(w_->cols, block_codes) + 4 * block_codes; }
+  bool is_worth_it() const { return order_.length() <= 2 * round_up(w_.cols, block_codes) + 4 * block_codes; }
 
   // Returns the size. With null storage that is all that it does.
   int64_t place(uint8_t* storage) {
     Arena arena(storage);
-    words_ = arena.take<uint32_t>(blocks() * w_->format.bits * w_->stored_rows);
-    zeros_ = arena.take<uint32_t>(order_.groups() * zero_words());
-    scales_ = arena.take(order_.groups() * w_->stored_rows * size_of(w_->format.scale));
-    g_idx_ = arena.take<int32_t>(w_->cols);
-    position_ = arena.take<int32_t>(w_->cols);
+    words_ = arena.take<uint32_t>(blocks() * w_.format.bits * width_);
+    zeros_ = arena.take(groups() * width_);
+    scales_ = arena.take(groups() * width_ * size_of(w_.format.scale));
+    if (!sorts_) return arena.used();
+    g_idx_ = arena.take<int32_t>(w_.cols);
+    position_ = arena.take<int32_t>(w_.cols);
     input_ = arena.take<int32_t>(order_.length());
     block_group_ = arena.take<int32_t>(blocks());
     return arena.used();
   }
 
-  void fill_tables() {
-    const Matrix& w = *w_;
-    const int64_t size = size_of(w.format.scale);
-    for (int64_t g = 0; g < order_.groups(); ++g) {
-      copy_elements(reinterpret_cast<uint8_t*>(zeros_ + g * zero_words()), 4, w.zeros + g * w.zeros_group_step,
-                    w.zeros_word_step, DType::i32, zero_words());
-      copy_elements(scales_ + g * w.stored_rows * size, size, w.scale + g * w.scale_col_step, w.scale_row_step,
-                    w.format.scale, w.stored_rows);
+  void fill(const Executor& executor) {
+    if (sorts_) {
+      for (int64_t k = 0; k < w_.cols; ++k) g_idx_[k] = static_cast<int32_t>(w_.group_of(k));
+      order_.fill(position_, input_, block_group_);
     }
-    for (int64_t k = 0; k < w.cols; ++k) g_idx_[k] = static_cast<int32_t>(w.group_of(k));
-    order_.fill(position_, input_, block_group_);
+    for_each_block(executor, groups(), width_, 128, chunk, copy_groups, *this);
+    for_each_block(executor, blocks(), width_, 32, chunk, copy_codes, *this);
   }
 
   Operand operand() const {
-    const GptqTensors rest{w_->format.gptq_layout(),
-                           view(zeros_, {order_.groups(), zero_words()}),
-                           view(g_idx_, {w_->cols}),
-                           true,
-                           {order_.groups(), order_.length(), position_, input_, block_group_}};
-    const Operand whole = gptq_operand(view(words_, {blocks() * w_->format.bits, w_->stored_rows}),
-                                       view(scales_, w_->format.scale, {order_.groups(), w_->stored_rows}), rest);
-    return as_repacked(*whole.cropped(w_->rows, w_->cols));
+    const GptqTensors rest{w_.format.gptq_layout(),
+                           view(zeros_, {groups(), width_}),
+                           sorts_ ? view(g_idx_, {w_.cols}) : View(),
+                           sorts_,
+                           {groups(), order_.length(), position_, input_, block_group_},
+                           true};
+    const Operand whole = gptq_operand(view(words_, {blocks() * w_.format.bits, width_}),
+                                       view(scales_, w_.format.scale, {groups(), width_}), rest);
+    return as_repacked(*whole.cropped(w_.rows, w_.cols));
   }
 
-  const Matrix& source() const { return *w_; }
-  int64_t blocks() const { return order_.length() / block_codes; }
-  int64_t input(int64_t position) const { return input_[position]; }
-  uint32_t* word_row(int64_t row) const { return words_ + row * w_->stored_rows; }
-
  private:
-  int64_t zero_words() const { return w_->stored_rows * w_->format.bits / 32; }
+  int64_t groups() const { return sorts_ ? order_.groups() : w_.group_of(w_.cols - 1) + 1; }
+  int64_t blocks() const { return ceil_div(sorts_ ? order_.length() : w_.cols, block_codes); }
+  // How many of a block's columns are not padding.
+  int64_t outputs(const Block& block) const { return min(block.col_end, w_.rows) - block.col; }
 
-  const Matrix* w_ = nullptr;
+  // The block's rows are groups.
+  static void copy_groups(const StripLayer& self, const Block& block) {
+    const Matrix& w = self.w_;
+    const int64_t size = size_of(w.format.scale);
+    const int64_t cols = self.outputs(block);
+    alignas(cache_line) uint32_t zeros[chunk];
+    for (int64_t g = block.row; g < block.row_end; ++g) {
+      const int64_t at = g * self.width_ + block.col;
+      load_zeros(w, g, block.col, cols, zeros);
+      for (int64_t c = 0; c < block.cols(); ++c) self.zeros_[at + c] = static_cast<uint8_t>(c < cols ? zeros[c] : 0);
+      std::memset(self.scales_ + at * size, 0, static_cast<std::size_t>(block.cols() * size));
+      copy_elements(self.scales_ + at * size, size, w.scale + g * w.scale_col_step + block.col * w.scale_row_step,
+                    w.scale_row_step, w.format.scale, cols);
+    }
+  }
+
+  // The block's rows are blocks of codes.
+  static void copy_codes(const StripLayer& self, const Block& block) {
+    const int bits = self.w_.format.bits;
+    alignas(cache_line) uint32_t codes[chunk];
+    for (int64_t t = block.row; t < block.row_end; ++t) {
+      BlockWords words;
+      for (int64_t i = 0, at = t * block_codes; i < block_codes; ++i, ++at) {
+        const int64_t k = self.sorts_ ? self.input_[at] : at;
+        if (k < 0 || k >= self.w_.cols) continue;
+        load_codes(self.w_, k, block.col, self.outputs(block), codes);
+        words.place(strip_kind(bits), i, codes, self.outputs(block));
+      }
+      for (int64_t c = 0; c < block.cols(); c += strip_cols) {
+        uint32_t* to = self.words_ + ((block.col + c) * self.blocks() + t * strip_cols) * bits;
+        for (int j = 0; j < bits; ++j) std::memcpy(to + j * strip_cols, words.rows[j] + c, 4 * strip_cols);
+      }
+    }
+  }
+
+  const Matrix& w_;
+  bool sorts_;
+  int64_t width_;
   GroupOrder order_;
   uint32_t* words_ = nullptr;
-  uint32_t* zeros_ = nullptr;
+  uint8_t* zeros_ = nullptr;
   uint8_t* scales_ = nullptr;
   int32_t* g_idx_ = nullptr;
   int32_t* position_ = nullptr;
@@ -66,37 +100,18 @@ class SortedLayer {
   int32_t* block_group_ = nullptr;
 };
 
-inline int64_t sorted_bytes(const Matrix& w) {
-  SortedLayer layer;
-  if (has_block_groups(w) || !layer.measure(w).ok() || !layer.is_worth_it()) return 0;
+inline int64_t strip_bytes(const Matrix& w) {
+  StripLayer layer(w);
+  if ((w.strip_step != 0 && has_block_groups(w)) || !layer.measure().ok() || !layer.is_worth_it()) return 0;
   return layer.place(nullptr);
 }
 
-// The block's rows are blocks of codes, and its columns at most a chunk of the layer's.
-inline void sort_codes(const SortedLayer& layer, const Block& block) {
-  const Matrix& w = layer.source();
-  const int bits = w.format.bits;
-  alignas(cache_line) uint32_t codes[chunk];
-  for (int64_t t = block.row; t < block.row_end; ++t) {
-    BlockWords words;
-    for (int64_t i = 0; i < block_codes; ++i) {
-      const int64_t k = layer.input(t * block_codes + i);
-      if (k < 0) continue;
-      load_codes(w, k, block.col, block.cols(), codes);
-      words.place(w.format, i, codes, block.cols());
-    }
-    for (int j = 0; j < bits; ++j)
-      std::memcpy(layer.word_row(t * bits + j) + block.col, words.rows[j], static_cast<std::size_t>(4 * block.cols()));
-  }
-}
-
-inline Result<Operand> sort_layer(const Executor& executor, const Matrix& w, uint8_t* storage) {
-  SortedLayer layer;
-  SCANT_DETAIL_TRY(layer.measure(w));
+inline Result<Operand> cut_into_strips(const Executor& executor, const Matrix& w, uint8_t* storage) {
+  StripLayer layer(w);
+  SCANT_DETAIL_TRY(layer.measure());
   layer.place(storage);
-  layer.fill_tables();
-  for_each_block(executor, layer.blocks(), w.stored_rows, 32, chunk, sort_codes, layer);
+  layer.fill(executor);
   return layer.operand();
 }
 
-inline constexpr RepackSteps sort_by_group{sorted_bytes, sort_layer};
+inline constexpr RepackSteps into_strips{strip_bytes, cut_into_strips};

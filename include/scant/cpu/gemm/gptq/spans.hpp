@@ -40,8 +40,8 @@ struct XSpan {
   float x_scale;  // the value of the integer 1
   float padding[3];
 
-  void fill(const uint16_t* rounded, int bits) {
-    switch (pair_gap(bits)) {
+  void fill(const uint16_t* rounded, int kind) {
+    switch (pair_gap(kind)) {
       case 2: return join<2>(rounded);
       case 4: return join<4>(rounded);
       case 8: return join<8>(rounded);
@@ -68,7 +68,8 @@ struct XByteSpan {
   float x_scale;
   float padding[3];
 
-  void fill(const uint16_t* rounded, int bits) {
+  void fill(const uint16_t* rounded, int kind) {
+    const int bits = bits_of_kind(kind);
     int plane = 0;
     if ((bits & 8) != 0) split<1>(rounded, plane++);
     if ((bits & 4) != 0) split<2>(rounded, plane++);
@@ -98,8 +99,8 @@ struct XFloatSpan {
 
   float pairs[span_codes];
 
-  void fill(const float* values, int bits) {
-    const int64_t gap = pair_gap(bits);
+  void fill(const float* values, int kind) {
+    const int64_t gap = pair_gap(kind);
     for (int64_t d = 0; d < span_codes / 2; ++d) {
       pairs[2 * d] = values[d + (d & -gap)];
       pairs[2 * d + 1] = values[d + (d & -gap) + gap];
@@ -107,13 +108,18 @@ struct XFloatSpan {
   }
 };
 
+// For a matrix that has_block_groups().
+inline int64_t group_of_block(const Matrix& w, int64_t block) {
+  return w.sorted.length != 0 ? w.sorted.group[block] : w.group_of(block * block_codes);
+}
+
 // A span's blocks, cut into segments that each lie in one group. For a matrix that has_block_groups().
 struct Segments {
   Segments(const Matrix& w, int64_t span_index) {
     const int64_t first = span_index * span_blocks;
     const int64_t blocks = min(ceil_div(stored_depth(w), block_codes) - first, span_blocks);
     for (int64_t t = 0; t < blocks; ++t) {
-      const int64_t own = w.sorted.length != 0 ? w.sorted.group[first + t] : w.group_of((first + t) * block_codes);
+      const int64_t own = group_of_block(w, first + t);
       if (count == 0 || own != group[count - 1]) group[count++] = own;
       start[count] = t + 1;
     }
@@ -128,7 +134,15 @@ struct Segments {
 struct WordRows {
   const uint8_t* first;
   int64_t step;
+  int64_t strip_step = 4 * strip_cols;
+
+  // `first` starts a strip.
+  const uint8_t* at(int64_t col) const { return first + col / strip_cols * strip_step + col % strip_cols * 4; }
 };
+
+inline WordRows word_rows(const Matrix& w, int64_t block, int64_t col) {
+  return {block_words(w, block, col), w.col_step, w.strip_step != 0 ? w.strip_step : 4 * strip_cols};
+}
 
 // Copies columns [col, col + cols) of some blocks into rows of `width` words, padded with zeros.
 SCANT_DETAIL_NOINLINE inline WordRows stage_words(const Matrix& w, int64_t block, int64_t blocks, int64_t col,
@@ -164,7 +178,7 @@ inline StoredGroup stored_group(const Matrix& w, int64_t group, int64_t col) {
 
 // A group's zero points and scales lie in other pages than its codes, so the hardware does not prefetch them.
 inline void prefetch_group(const Matrix& w, int64_t group, int64_t col, int64_t cols) {
-  const int64_t bits = w.format.bits;
+  const int64_t bits = w.strip_step != 0 ? 8 : w.format.bits;
   const int64_t size = size_of(w.format.scale);
   prefetch_bytes(w.zeros, group * w.zeros_group_step + col * bits / 8, cols * bits / 8 + cache_line);
   prefetch_bytes(w.scale, group * w.scale_col_step + col * size, cols * size + cache_line);

@@ -1,4 +1,4 @@
-// GPTQ's GEMM, which is bound by arithmetic: a span of a strip of columns is decoded once into L1, as code minus
+// GPTQ's GEMM, which is bound by arithmetic: a span of a tile's columns is decoded once into L1, as code minus
 // zero point, and then serves all rows of x. The panel gives the vectors of a tile, and x is broadcast.
 
 // 6 rows of sums take 24 of 32 registers, or 12 of 16.
@@ -14,7 +14,7 @@ SCANT_DETAIL_NOINLINE void decode_strip(WordRows words, int64_t blocks, const ui
       const W zero = in_dot_order(as<W>(join_u16(load<I>(zeros + col), load<I>(zeros + col))));
       I block[Pairs::bits];
       SCANT_DETAIL_UNROLL
-      for (int j = 0; j < Pairs::bits; ++j) block[j] = load<I>(words.first + 4 * col + j * words.step);
+      for (int j = 0; j < Pairs::bits; ++j) block[j] = load<I>(words.at(col) + j * words.step);
       const Pairs codes(block);
       SCANT_DETAIL_UNROLL
       for (int i = 0; i < block_codes / 2; ++i) {
@@ -38,11 +38,12 @@ struct Lookahead {
   int64_t offset;
   int64_t step;  // between rows of qweight
   int64_t end;
+  int64_t strip_step;
 
   SCANT_DETAIL_INLINE void next_row() {
     if (offset == end) return;
     SCANT_DETAIL_UNROLL
-    for (int64_t i = 0; i < 4 * gptq_strip; i += cache_line) prefetch_far(base, offset + i);
+    for (int64_t i = 0; i * strip_cols < gptq_strip; ++i) prefetch_far(base, offset + i * strip_step);
     offset += step;
   }
 };
@@ -143,9 +144,9 @@ SCANT_DETAIL_INLINE void gptq_tiles(const GptqBlock& work, const Segments& segme
 }
 
 template <class Math>
-void gptq_gemm(const Slab& slab, const Block& block, uint8_t* scratch) {
+SCANT_DETAIL_NOINLINE void gptq_gemm_block(const Slab& slab, const Block& block, uint8_t* scratch) {
   const Matrix& w = slab.p.w;
-  const auto decode = strip_decoder_for(kind_of(w.format), std::make_integer_sequence<int, gptq_kinds>());
+  const auto decode = strip_decoder_for(kind_of(w), std::make_integer_sequence<int, kinds_with_strips>());
   const int64_t span_step = span_blocks * w.format.bits * w.col_step;
   GptqBlock work(slab, block, scratch);
   const int64_t in_place = work.columns_in_place(gptq_strip);
@@ -155,17 +156,28 @@ void gptq_gemm(const Slab& slab, const Block& block, uint8_t* scratch) {
       for (int64_t i = 0; i < segments.count; ++i) {
         const int64_t first = index * span_blocks + segments.start[i];
         const int64_t blocks = segments.start[i + 1] - segments.start[i];
-        const WordRows words = col < in_place ? WordRows{block_words(w, first, block.col + col), w.col_step}
-                                              : work.staged(first, blocks, col, gptq_strip);
+        const WordRows words =
+            col < in_place ? word_rows(w, first, block.col + col) : work.staged(first, blocks, col, gptq_strip);
         decode(words, blocks, work.zeros(i) + col,
                work.panel() + segments.start[i] * (block_codes / 2) * 4 * gptq_strip);
       }
-      const int64_t ahead = (index + 1) * span_step + 4 * (block.col + col);
+      const WordRows top = word_rows(w, 0, block.col + col);
+      // After its last span, a strip leads on to the one that takes its place in the next block.
+      const bool leads_on = w.strip_step != 0 && (index + 1) * span_codes >= stored_depth(w);
+      const int64_t ahead = leads_on ? block.cols() / strip_cols * w.strip_step : (index + 1) * span_step;
       gptq_tiles<Math>(work, segments, col, x_spans<typename Math::Span>(slab, index, block.row), block.rows(),
-                       {w.data, ahead, w.col_step, ahead + span_step});
+                       {top.first, ahead, w.col_step, ahead + span_step, top.strip_step});
     }
   }
   work.write();
+}
+
+// Strips are read from end to end, a few at a time, so the sums of a few rows stay in L1.
+template <class Math>
+void gptq_gemm(const Slab& slab, const Block& block, uint8_t* scratch) {
+  const int64_t width = slab.p.w.strip_step != 0 && block.rows() <= gptq_wide_rows ? 4 * strip_cols : block.cols();
+  for (int64_t col = block.col; col < block.col_end; col += width)
+    gptq_gemm_block<Math>(slab, {block.row, block.row_end, col, min(col + width, block.col_end)}, scratch);
 }
 
 template <class Math, int64_t BlockCols>

@@ -1,0 +1,135 @@
+// The GEMV of a GPTQ layer that repack() has cut into strips. It reads a few strips at once from end to end, and a
+// shift and a mask give four codes as bytes, whatever their width.
+
+// A span of x with the group of each block. With Digits it holds the signed low bytes of x, and then the high ones.
+template <bool Digits>
+struct XStripSpan : XSpan {
+  int32_t groups[span_blocks];
+
+  void fill(const uint16_t* rounded, int kind) {
+    if constexpr (!Digits) return XSpan::fill(rounded, kind);
+    auto* bytes = reinterpret_cast<uint8_t*>(pairs);
+    for (int64_t i = 0; i < span_codes; i += 2 * lanes) {
+      const W values = load<W>(rounded + i);
+      store_u16_as_u8(bytes + i, values & 0xFFU);
+      store_u16_as_u8(bytes + span_codes + i, (values + 128U) >> 8U);  // a negative low byte borrows
+    }
+  }
+};
+
+template <bool Digits>
+void pack_strip_row(const Slab& slab, int64_t row, uint8_t* scratch) {
+  pack_gptq_row<XStripSpan<Digits>>(slab, row, scratch);
+  for (int64_t t = 0; t * block_codes < stored_depth(slab.p.w); ++t) {
+    x_spans<XStripSpan<Digits>>(slab, t / span_blocks, row)->groups[t % span_blocks] =
+        static_cast<int32_t>(group_of_block(slab.p.w, t));
+  }
+}
+
+// Adds one block of a tile's columns, times x, to two sums for each vector.
+template <int Bits, bool Vnni>
+struct StripDot {
+  // With no VNNI, products of bytes are summed in 16 bits, which hold this many. Fewer than 2 would gain nothing.
+  static constexpr int steps = Bits <= 4 ? 8 : 128 >> Bits;
+  static constexpr bool digits = Vnni || (steps >= 2 && !on_neon);
+  using Span = XStripSpan<digits>;
+
+  SCANT_DETAIL_INLINE static void add(const WordRows& from, const Span& x, int64_t t, I (&sums)[tile_vectors][2]) {
+    const uint32_t* values = x.pairs + t * (digits ? block_codes / 4 : block_codes / 2);
+    SCANT_DETAIL_UNROLL
+    for (int64_t v = 0; v < tile_vectors; ++v) {
+      I words[Bits];
+      SCANT_DETAIL_UNROLL
+      for (int64_t j = 0; j < Bits; ++j) words[j] = load<I>(from.at(v * lanes) + j * 4 * strip_cols);
+      const GptqPairs<strip_kind(Bits), !digits> codes(words);
+      [[maybe_unused]] W products[2] = {};
+      SCANT_DETAIL_UNROLL
+      for (int i = 0; i < block_codes / 2; ++i) {
+        I& sum = sums[v][i % 2];
+        const uint32_t* word = values + (digits ? i / 2 + i % 2 * (span_codes / 4) : i);
+        if constexpr (Vnni) {
+          sum = dot_bytes(sum, codes.quad(i / 2), word);
+        } else if constexpr (digits) {
+          W& product = products[i % 2];
+          product = compiler_barrier(product + multiply_byte_pairs(codes.quad(i / 2), as<B>(splat_u32(*word))));
+          if ((i / 2 + 1) % steps != 0) continue;
+          sum += multiply_i16_pairs(product, W{} + 1);
+          product = W{};
+        } else if constexpr (on_neon) {
+          sum = dot_i16(sum, codes.pair(i), word);
+        } else {
+          sum = compiler_barrier(sum + multiply_i16_pairs(codes.pair(i), as<W>(splat_u32(*word))));
+        }
+      }
+    }
+  }
+};
+
+// All of K for the tile's columns from `col`, and up to gptq_gemv_rows rows of x.
+template <int Bits, bool Vnni>
+SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, int64_t col, float* sums, float* bounds) {
+  using Dot = StripDot<Bits, Vnni>;
+  constexpr int64_t block_bytes = int64_t{Bits} * 4 * strip_cols;
+  constexpr int64_t strips = ceil_div(gptq_strip, strip_cols);
+  const Matrix w = slab.p.w;  // a copy, since the compiler cannot know that no store reaches the original
+  const int64_t blocks = ceil_div(stored_depth(w), block_codes);
+  const int64_t size = size_of(w.format.scale);
+  const uint8_t* top = block_words(w, 0, col);
+  for (int64_t first = 0; first < blocks; first += span_blocks) {
+    const int64_t count = min(span_blocks, blocks - first);
+    const auto* x = x_spans<typename Dot::Span>(slab, first / span_blocks, block.row);
+    for (int64_t row = 0; row < block.rows(); ++row, ++x) {
+      for (int64_t t = 0; t < count;) {
+        const int64_t group = x->groups[t];
+        const uint8_t* zeros = w.zeros + group * w.zeros_group_step + col;
+        const uint8_t* scales = w.scale + group * w.scale_col_step + col * size;
+        prefetch_far(zeros, 4 * strip_cols);
+        prefetch_bytes(scales, 4 * strip_cols * size, gptq_strip * size);
+        I totals[tile_vectors][2] = {};
+        uint32_t minus_sum = 0;
+        do {
+          const int64_t offset = (first + t) * block_bytes;
+          // Near its end, a strip leads on to the one that takes its place.
+          const int64_t ahead = offset + prefetch_distance +
+                                (offset + prefetch_distance < w.strip_step ? 0 : (strips - 1) * w.strip_step);
+          SCANT_DETAIL_UNROLL
+          for (int64_t s = 0; s < strips; ++s) {
+            SCANT_DETAIL_UNROLL
+            for (int64_t i = 0; i < block_bytes; i += cache_line) prefetch(top, s * w.strip_step + ahead + i);
+          }
+          Dot::add({top + offset, 0, w.strip_step}, *x, t, totals);
+          minus_sum -= static_cast<uint32_t>(x->sums[t]);
+        } while (++t < count && x->groups[t] == group);
+        SCANT_DETAIL_UNROLL
+        for (int64_t v = 0; v < tile_vectors; ++v) {
+          const I total =
+              totals[v][0] + (totals[v][1] << (Dot::digits ? 8U : 0U)) + load_u8_as_u32(zeros + v * lanes) * minus_sum;
+          const F scale = widen_vector(w.format.scale, scales + v * lanes * size);
+          note_scales(bounds, v * lanes, scale);
+          float* to = sums + row * gptq_strip + v * lanes;
+          store(to, multiply_add(to_float(total) * x->x_scale, scale, load<F>(to)));
+        }
+      }
+    }
+  }
+}
+
+template <bool Vnni, int Bits = max_code_bits>
+struct GptqStripGemv {
+  static void multiply(const Slab& slab, const Block& block, uint8_t* scratch) {
+    const GptqBlock work(slab, block, scratch);
+    for (int64_t col = 0; col < block.cols(); col += gptq_strip)
+      sweep_strips<Bits, Vnni>(slab, block, block.col + col, work.sums(col), work.bounds() + col);
+    work.write();
+  }
+
+  static const MatmulKernel* kernel_for(const Matrix& w) {
+    using Dot = StripDot<Bits, Vnni>;
+    static constexpr MatmulKernel kernel =
+        span_kernel<typename Dot::Span>(max_gemv_block, multiply, pack_strip_row<Dot::digits>);
+    if constexpr (Bits > min_code_bits) {
+      if (w.format.bits < Bits) return GptqStripGemv<Vnni, Bits - 1>::kernel_for(w);
+    }
+    return w.strip_step != 0 && has_block_groups(w) ? &kernel : nullptr;
+  }
+};
