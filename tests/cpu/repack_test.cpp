@@ -43,7 +43,7 @@ TEST_P(Repack, CutsALayerThatIsInOrderIntoStripsThatItsPlanServesToo) {
   const Operand strips = run_repack(target(), w);
   EXPECT_THAT(kernel_for_rows(target(), strips, 1), testing::HasSubstr("strips"));
   EXPECT_FALSE(strips.qzeros().present());
-  EXPECT_TRUE(refused(sliced(strips, Axis::n, 0, 32), "repack"));
+  EXPECT_TRUE(refused(sliced(strips, SliceAxis::n, 0, 32), "repack"));
 
   const Context ctx = target().context();
   const Grid y(DType::f32, 2, 72);

@@ -16,6 +16,13 @@ struct PlainVectors {
   SCANT_DETAIL_INLINE static I load_vector(const float* from, int64_t step, int i) { return load<I>(from + i * step); }
 };
 
+struct HeldVectors {
+  // The barrier keeps a vector in a register, where the compiler would load it again for each broadcast word.
+  SCANT_DETAIL_INLINE static I load_vector(const float* from, int64_t step, int i) {
+    return compiler_barrier(load<I>(from + i * step));
+  }
+};
+
 struct F32Math : PlainVectors {
   using Sum = F;
   static constexpr int64_t depth = chunk;  // words in a chunk

@@ -18,7 +18,7 @@ struct Fp4Source : RowSource {
     const int64_t block = w.format.block_cols;
     const int64_t low = w.format.nibbles == Nibbles::low_first ? 0 : 1;
     const int64_t ahead = scales_ahead(w, part.row);
-    for (int64_t c = 0; c < pad_to(part.rows(), tile_rows); c += lanes) {
+    for (int64_t c = 0; c < pad_to(part.rows(), byte_tile_vectors * lanes); c += lanes) {
       const RowWords rows(w, part, c);
       for (int64_t k = 0; k < inputs; k += 2 * vector_bytes) {
         F words[lanes];

@@ -89,10 +89,10 @@ void pack_bytes_row(const ByteSource& source, const Slab& slab, int64_t row, uin
       W pairs[4];
       SCANT_DETAIL_UNROLL
       for (int64_t v = 0; v < 4; ++v) pairs[v] = multiply_byte_pairs(B{} + 1, load<B>(out.quads + 4 * h + v * lanes));
-      // This leaves the sums in the order in which pack_bytes() leaves its words.
       const W all = reduce_neighbours<Reduce::sum>(reduce_neighbours<Reduce::sum>(pairs[0], pairs[1]),
                                                    reduce_neighbours<Reduce::sum>(pairs[2], pairs[3]));
-      store(sums + h, in_order(as<B>(all)));
+      SCANT_DETAIL_UNROLL
+      for (int i = 0; i < lanes; ++i) sums[h + i % 4 * (lanes / 4) + i / 4] = as<I>(all)[i];
     }
     for (int64_t h = 0; h < chunk / half_block; h += 2) {
       const uint32_t both =
@@ -127,8 +127,8 @@ SCANT_DETAIL_NOINLINE void byte_gemm(const ByteSource& source, const Slab& slab,
   BytePanel& panel = *static_cast<BytePanel*>(static_cast<void*>(scratch));
   float* factors = floats_at(scratch) + pad_to(sizeof(BytePanel) / 4, byte_cols);
   float* sums = factors + byte_cols;
-  const int64_t steps =
-      ceil_div(block.rows(), byte_tile_rows) * (byte_cols / tile_rows) * ceil_div(depth, source.halves * half_block);
+  const int64_t steps = ceil_div(block.rows(), byte_tile_rows) * (byte_cols / (byte_tile_vectors * lanes)) *
+                        ceil_div(depth, source.halves * half_block);
   for (int64_t col = block.col; col < block.col_end; col += byte_cols) {
     const int64_t end = min(col + byte_cols, block.col_end);
     const Epilogue epilogue(slab, {block.row, block.row_end, col, end}, factors);

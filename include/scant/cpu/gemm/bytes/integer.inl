@@ -8,7 +8,7 @@ struct Int8Source : RowSource {
     const int64_t inputs = panel.halves * half_block;
     const int64_t group = w.format.block_cols != 0 ? w.format.block_cols : chunk;
     const int64_t ahead = scales_ahead(w, part.row);
-    for (int64_t c = 0; c < pad_to(part.rows(), tile_rows); c += lanes) {
+    for (int64_t c = 0; c < pad_to(part.rows(), byte_tile_vectors * lanes); c += lanes) {
       const RowWords rows(w, part, c);
       for (int64_t k = 0; k < inputs; k += vector_bytes) {
         F words[lanes];

@@ -8,7 +8,9 @@ inline constexpr int64_t x_block = 32;
 // Weights' scales may change this often, and a step of a tile takes one or two of these.
 inline constexpr int64_t half_block = x_block / 2;
 inline constexpr int64_t byte_cols = 64;
+// 12 integer sums hide the products' latency, and leave room for as many floats in 32 registers.
 inline constexpr int byte_tile_rows = 6;
+inline constexpr int byte_tile_vectors = 2;
 
 // A chunk of one row of x.
 struct XBytes {
@@ -31,7 +33,7 @@ struct BytePanel {
   void end_run(int64_t inputs) { run_ends |= 1U << (inputs / half_block - 1); }
 };
 
-struct VnniByteMath : PlainVectors {
+struct VnniByteMath : HeldVectors {
   using Sum = I;
   static constexpr uint8_t offset = 128;
   static constexpr int max_bits = 8;
@@ -51,7 +53,7 @@ struct VnniByteMath : PlainVectors {
 };
 
 // Sums in 16 bits, which may wrap on the way. A halfword ends with 16 products of a weight up to 15, or 8 up to 31.
-struct HalfwordByteMath : PlainVectors {
+struct HalfwordByteMath : HeldVectors {
   using Sum = I;
   static constexpr uint8_t offset = 32;
   static constexpr int max_bits = 5;
@@ -94,77 +96,104 @@ struct CodesAhead {
   }
 };
 
-// The iterations of a tile between them prefetch the next tile's x and sums.
-struct ByteTilePrefetch {
-  const void* x;
-  const void* sums;
-  int64_t done = 0;
+// The float sums of a tile. They stay in registers if there are 32, since storing them at each step would cost a third
+// of the time. With 16, the integer sums take all there are.
+template <int Rows>
+class ByteTileSums {
+ public:
+  SCANT_DETAIL_INLINE explicit ByteTileSums(float* sums) : sums_(sums) {}
 
-  SCANT_DETAIL_INLINE void iteration(int64_t /*d*/) {
-    SCANT_DETAIL_UNROLL
-    for (int64_t i = 0; i < 3 * cache_line; i += cache_line) prefetch(x, 3 * done + i);
-    SCANT_DETAIL_UNROLL
-    for (int64_t i = 0; i < 2 * cache_line; i += cache_line) prefetch(sums, 2 * done + i);
-    done += cache_line;
-  }
-};
-
-// Adds a panel's columns [col, col + tile_rows), times some rows of x, to sums that lie as [row][byte_cols]. A step
-// takes `halves` half blocks.
-template <class Math, int Rows>
-SCANT_DETAIL_NOINLINE void byte_tile(const BytePanel& panel, int64_t col, int64_t halves, const XBytes* x, float* sums,
-                                     CodesAhead& codes) {
-  alignas(cache_line) static constexpr float zeros[Rows * tile_rows] = {};
-  alignas(cache_line) float run[Rows * tile_rows];  // the sums of a run so far, without the weights' scales
-  const float* carried = zeros;
-  const auto words = [](const uint32_t* quads) { return static_cast<const float*>(static_cast<const void*>(quads)); };
-  ByteTilePrefetch prefetcher{x + Rows, sums + Rows * byte_cols};
-  CodesAhead ahead = codes;
-  for (int64_t h = 0; h < panel.halves; h += halves) {
-    ahead.step();
-    I totals[Rows][tile_vectors];
-    SCANT_DETAIL_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      SCANT_DETAIL_UNROLL
-      for (I& total : totals[r]) total = splat_u32(x[r].starts[h]);
+  SCANT_DETAIL_INLINE void add(int r, int v, F a, F b) {
+    if constexpr (registers == 32) {
+      held_[r][v] = multiply_add(a, b, held_[r][v]);
+    } else {
+      store(at(r, v), multiply_add(a, b, load<F>(at(r, v))));
     }
-    micro_kernel<Math, 4>(
-        {words(panel.quads[4 * h] + col), byte_cols, words(x->quads + 4 * h), sizeof *x / 4, 1, 4 * halves}, prefetcher,
-        totals);
-    const int64_t last = h + halves - 1;
-    if ((panel.run_ends >> last & 1U) == 0) {
+  }
+
+  // Adds what the registers hold to memory, times these scales if there are any.
+  SCANT_DETAIL_INLINE void flush(const float* scales) {
+    if constexpr (registers != 32) return;
+    SCANT_DETAIL_UNROLL
+    for (int v = 0; v < byte_tile_vectors; ++v) {
+      const F scale = scales != nullptr ? load<F>(scales + v * lanes) : floats(1.0F);
       SCANT_DETAIL_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        const F scale = floats(x[r].scales[h / 2]);
-        SCANT_DETAIL_UNROLL
-        for (int64_t v = 0, at = r * tile_rows; v < tile_vectors; ++v, at += lanes)
-          store(run + at, multiply_add(to_float(Math::finish(totals[r][v])), scale, load<F>(carried + at)));
+        store(at(r, v), multiply_add(held_[r][v], scale, load<F>(at(r, v))));
+        held_[r][v] = F{};
       }
-      carried = run;
-      continue;
     }
-    SCANT_DETAIL_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const F scale = floats(x[r].scales[h / 2]);
+  }
+
+ private:
+  SCANT_DETAIL_INLINE float* at(int r, int v) const { return sums_ + r * byte_cols + v * lanes; }
+
+  float* sums_;
+  F held_[Rows][byte_tile_vectors] = {};
+};
+
+// Adds a panel's first `cols` columns, times some rows of x, to sums that lie as [row][byte_cols]. A step takes Halves
+// half blocks. With LongRuns the weights' scales are applied once for each run, and otherwise in each step.
+template <class Math, int Halves, bool LongRuns, int Rows>
+SCANT_DETAIL_NOINLINE void byte_tile(const BytePanel& panel, int64_t cols, const XBytes* x, float* sums,
+                                     CodesAhead& codes) {
+  const auto words = [](const uint32_t* quads) { return static_cast<const float*>(static_cast<const void*>(quads)); };
+  const int64_t halves = panel.halves;
+  const uint32_t run_ends = panel.run_ends;
+  CodesAhead ahead = codes;
+  StridedPrefetch<false> no_prefetch{};
+  // The steps between them prefetch the next rows of x.
+  constexpr int64_t x_lines = ceil_div(int64_t{Rows} * Halves * lanes, 80);
+  int64_t next_x = Rows * sizeof *x;
+  for (int64_t col = 0; col < cols; col += byte_tile_vectors * lanes) {
+    ByteTileSums<Rows> out(sums + col);
+    for (int64_t h = 0; h < halves; h += Halves) {
+      ahead.step();
       SCANT_DETAIL_UNROLL
-      for (int64_t v = 0; v < tile_vectors; ++v) {
-        const F sum =
-            multiply_add(to_float(Math::finish(totals[r][v])), scale, load<F>(carried + r * tile_rows + v * lanes));
-        float* to = sums + r * byte_cols + v * lanes;
-        store(to, multiply_add(sum, load<F>(panel.scales[last] + col + v * lanes), load<F>(to)));
+      for (int i = 0; i < x_lines; ++i, next_x += cache_line) prefetch(x, next_x);
+      I totals[Rows][byte_tile_vectors];
+      SCANT_DETAIL_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        SCANT_DETAIL_UNROLL
+        for (I& total : totals[r]) total = splat_u32(x[r].starts[h]);
       }
+      micro_kernel<Math, 4 * Halves>(
+          {words(panel.quads[4 * h] + col), byte_cols, words(x->quads + 4 * h), sizeof *x / 4, 1, int64_t{4} * Halves},
+          no_prefetch, totals);
+      const int64_t end = h + __builtin_ctz(run_ends >> h);
+      const float* scales = panel.scales[end] + col;
+      SCANT_DETAIL_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const F scale = floats(x[r].scales[h >> 1]);
+        SCANT_DETAIL_UNROLL
+        for (int v = 0; v < byte_tile_vectors; ++v) {
+          const F sum = to_float(Math::finish(totals[r][v]));
+          out.add(r, v, LongRuns ? sum : sum * scale, LongRuns ? scale : load<F>(scales + v * lanes));
+        }
+      }
+      if (LongRuns && end < h + Halves) out.flush(scales);
     }
-    carried = zeros;
+    if constexpr (!LongRuns) out.flush(nullptr);
   }
   codes = ahead;
+}
+
+template <class Math, int Halves, bool LongRuns>
+SCANT_DETAIL_INLINE auto byte_tile_for(int64_t rows) {
+  static constexpr decltype(&byte_tile<Math, Halves, LongRuns, 1>) tiles[byte_tile_rows] = {
+      byte_tile<Math, Halves, LongRuns, 1>, byte_tile<Math, Halves, LongRuns, 2>, byte_tile<Math, Halves, LongRuns, 3>,
+      byte_tile<Math, Halves, LongRuns, 4>, byte_tile<Math, Halves, LongRuns, 5>, byte_tile<Math, Halves, LongRuns, 6>};
+  return tiles[rows - 1];
 }
 
 // All of a panel's columns against up to byte_tile_rows rows of x.
 template <class Math>
 void byte_tiles(const BytePanel& panel, int64_t cols, int64_t halves, const XBytes* x, int64_t rows, float* sums,
                 CodesAhead& codes) {
-  static constexpr decltype(&byte_tile<Math, 1>) tiles[] = {byte_tile<Math, 1>, byte_tile<Math, 2>,
-                                                            byte_tile<Math, 3>, byte_tile<Math, 4>,
-                                                            byte_tile<Math, 5>, byte_tile<Math, byte_tile_rows>};
-  for (int64_t col = 0; col < cols; col += tile_rows) tiles[rows - 1](panel, col, halves, x, sums + col, codes);
+  auto tile = halves == 1 ? byte_tile_for<Math, 1, false>(rows) : byte_tile_for<Math, 2, false>(rows);
+  if constexpr (registers == 32 && Math::max_bits == 8) {
+    if (halves == 2 && 8 * __builtin_popcount(panel.run_ends) <= panel.halves)
+      tile = byte_tile_for<Math, 2, true>(rows);
+  }
+  tile(panel, cols, x, sums, codes);
 }
