@@ -107,15 +107,14 @@ class SlabJob {
         slab_(slab),
         scratch_(scratch),
         groups_(ceil_div(slab.rows, kernel.group_rows)),
-        steps_(ceil_div(slab.p.w.rows, kernel.block_step)) {
-    const int64_t widest = slab.fits_in_cache() ? kernel.cached_block_cols : kernel.block_cols;
-    across_ = ceil_div(slab.p.w.rows, widest);
+        steps_(ceil_div(slab.p.w.rows, kernel.block_step)),
+        across_(ceil_div(slab.p.w.rows, slab.fits_in_cache() ? kernel.cached_block_cols : kernel.block_cols)) {
     // A thread is worth starting for a few microseconds of work. Decoding a weight costs about as much as 4 rows.
     const int64_t worth = max(capped_product(slab.p.w.rows * slab.x.cols, slab.rows + 4) / 262144, 1);
     workers_ = static_cast<int>(min(threads, worth));
     if (workers_ == 1) return;
     // Cutting across x repeats the decoding, and cutting finer along w repeats the reading of x.
-    const int64_t wanted = widest == max_gemv_block ? workers_ : int64_t{4} * workers_;
+    const int64_t wanted = kernel.block_cols == max_gemv_block ? workers_ : int64_t{4} * workers_;
     down_ = min(ceil_div(wanted, across_), max(slab.rows / 128, 1));
     across_ = min(round_up(max(across_, ceil_div(wanted, down_)), down_ == 1 ? workers_ : 1), steps_);
     if (across_ * down_ < workers_) down_ = min(ceil_div(workers_, across_), groups_);

@@ -1,7 +1,8 @@
 // The GEMM on int8 activations: rounding x, and the loops around the tiles.
 //
 // A Source says which weights it reads(), how many bits() their magnitudes have, and the order() in which it decodes a
-// block's inputs. decode() fills a panel with weights plus an offset, and ahead() gives the codes of later rows.
+// block's inputs. decode() fills a panel with weights plus an offset, and ahead() gives the codes of the panel at a row
+// and an input.
 
 // The order of a block's inputs in its quads. A gap g of 2 to 16 makes quads of inputs (i, i + 1, i + g, i + g + 1), so
 // 2 is the natural order. Nibbles make (0, 2, 4, 6) and (1, 3, 5, 7).
@@ -9,7 +10,7 @@ inline constexpr int nibble_order = 0;
 
 struct ByteSource {
   void (*decode)(const Matrix& w, const Block& part, uint8_t offset, BytePanel&);
-  CodesAhead (*ahead)(const Matrix& w, int64_t row);
+  CodesAhead (*ahead)(const Matrix& w, int64_t row, int64_t k);
   int order;
   int64_t halves;  // in a step of a tile
 };
@@ -128,17 +129,17 @@ SCANT_DETAIL_NOINLINE void byte_gemm(const ByteSource& source, const Slab& slab,
   float* factors = floats_at(scratch) + pad_to(sizeof(BytePanel) / 4, byte_cols);
   float* sums = factors + byte_cols;
   const int64_t steps = ceil_div(block.rows(), byte_tile_rows) * (byte_cols / (byte_tile_vectors * lanes)) *
-                        ceil_div(depth, source.halves * half_block);
+                        (chunk / half_block / source.halves);
   for (int64_t col = block.col; col < block.col_end; col += byte_cols) {
     const int64_t end = min(col + byte_cols, block.col_end);
     const Epilogue epilogue(slab, {block.row, block.row_end, col, end}, factors);
     std::memset(sums, 0, static_cast<std::size_t>(block.rows() * byte_cols) * sizeof(float));
-    CodesAhead ahead = source.ahead(w, col + byte_cols);
-    ahead.lines = ceil_div(ahead.rows * ceil_div(ahead.row_bytes, cache_line), steps);
     for (int64_t k = 0; k < depth; k += chunk) {
       const bool is_last = k + chunk >= depth;
       panel.run_ends = panel.shifted = 0;
       panel.halves = ceil_div(min(chunk, depth - k), source.halves * half_block) * source.halves;
+      CodesAhead ahead = is_last ? source.ahead(w, col + byte_cols, 0) : source.ahead(w, col, k + chunk);
+      ahead.lines = ceil_div(ahead.rows * ceil_div(ahead.row_bytes, cache_line), steps);
       source.decode(w, {col, end, k, min(k + chunk, depth)}, Math::offset, panel);
       for (int64_t row = block.row, height = 0; row < block.row_end; row += height) {
         const int64_t left = block.row_end - row;
@@ -171,7 +172,7 @@ struct ByteGemm {
   }
 
   static const MatmulKernel* kernel_for(const Matrix& w) {
-    static constexpr MatmulKernel kernel{1, byte_cols, 4 * byte_cols, max_gemv_block, sizeof(XBytes), pack, multiply};
+    static constexpr MatmulKernel kernel{1, byte_cols, 4 * byte_cols, 16 * byte_cols, sizeof(XBytes), pack, multiply};
     return Source::reads(w) && Source::bits(w) <= Math::max_bits ? &kernel : nullptr;
   }
 };

@@ -22,11 +22,11 @@ struct GptqSource {
   static int bits(const Matrix& w) { return w.format.bits; }
   static int order(const Matrix& w) { return pair_gap(kind_of(w)); }
 
-  static CodesAhead ahead(const Matrix& w, int64_t row) {
-    const int64_t strips = row < w.rows ? byte_cols / strip_cols : 0;
-    if (w.strip_step != 0) return {w.data, row / strip_cols * w.strip_step, w.strip_step, strips, w.strip_step};
-    return {w.data, row * w.row_step, w.col_step, ceil_div(w.cols, block_codes) * w.format.bits,
-            4 * byte_cols + cache_line};
+  static CodesAhead ahead(const Matrix& w, int64_t row, int64_t k) {
+    const int64_t down = k / block_codes * w.format.bits * w.col_step;
+    const int64_t words = chunk / block_codes * w.format.bits;
+    if (w.strip_step == 0) return {w.data, down + row * w.row_step, w.col_step, words, 4 * byte_cols};
+    return {w.data, down + row / strip_cols * w.strip_step, w.strip_step, byte_cols / strip_cols, words * w.col_step};
   }
 
   template <int... Kinds>
@@ -49,7 +49,7 @@ struct GptqSource {
       panel.end_run(end * block_codes);
       float* scales = panel.scales[2 * end - 1];
       load_zeros(w, group, part.row, byte_cols, addends);
-      for (int64_t c = 0; c < byte_cols; c += lanes) store(scales + c, F{});
+      for (int64_t c = 0; c < byte_cols && part.rows() != byte_cols; c += lanes) store(scales + c, F{});
       load_group_scales(w, group, part.row, part.rows(), scales);
       prefetch_group(w, group, part.row + byte_cols, byte_cols);
       // With 8 bits, a code less its zero point needs 9. The byte then takes 128 for the zero point.

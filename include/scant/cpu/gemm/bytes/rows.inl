@@ -37,8 +37,9 @@ class RowWords {
 struct RowSource {
   static bool reads(const Matrix& w) { return can_stream(w); }
 
-  static CodesAhead ahead(const Matrix& w, int64_t row) {
-    return {w.data, row * w.row_step, w.row_step, row < w.rows ? byte_cols : 0, stored_bytes(w.format.element, w.cols)};
+  static CodesAhead ahead(const Matrix& w, int64_t row, int64_t k) {
+    const DType element = w.format.element;
+    return {w.data, row * w.row_step + stored_bytes(element, k), w.row_step, byte_cols, stored_bytes(element, chunk)};
   }
 
   // From the scales of a panel's rows to those of the next panel's.

@@ -73,7 +73,7 @@ struct HalfwordByteMath : HeldVectors {
   }
 };
 
-// Walks over the codes of the next panel's rows, a few cache lines in each step of a tile, so that reading memory
+// Walks over the codes of the next panel, a few cache lines in each step of a tile, so that reading memory
 // overlaps with arithmetic.
 struct CodesAhead {
   const uint8_t* base;
@@ -86,7 +86,7 @@ struct CodesAhead {
 
   SCANT_DETAIL_INLINE void step() {
     for (int64_t i = 0; i < lines && rows != 0; ++i) {
-      prefetch_far(base, offset + done);
+      prefetch(base, offset + done);
       done += cache_line;
       if (done < row_bytes) continue;
       done = 0;
