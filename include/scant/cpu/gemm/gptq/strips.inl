@@ -1,6 +1,10 @@
 // The GEMV of a GPTQ layer that repack() has cut into strips. It reads a few strips at once from end to end, and a
 // shift and a mask give four codes as bytes, whatever their width.
 
+inline constexpr int64_t strip_prefetch = 2048;
+// Strips need no wide blocks to be read in long stretches, and narrow ones even out threads of unequal speed.
+inline constexpr int64_t strip_block = 512;
+
 // A span of x with the group of each block. With Digits it holds the signed low bytes of x, and then the high ones.
 template <bool Digits>
 struct XStripSpan : XSpan {
@@ -90,12 +94,12 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
         do {
           const int64_t offset = (first + t) * block_bytes;
           // Near its end, a strip leads on to the one that takes its place.
-          const int64_t ahead = offset + prefetch_distance +
-                                (offset + prefetch_distance < w.strip_step ? 0 : (strips - 1) * w.strip_step);
+          const int64_t ahead =
+              offset + strip_prefetch + (offset + strip_prefetch < w.strip_step ? 0 : (strips - 1) * w.strip_step);
           SCANT_DETAIL_UNROLL
           for (int64_t s = 0; s < strips; ++s) {
             SCANT_DETAIL_UNROLL
-            for (int64_t i = 0; i < block_bytes; i += cache_line) prefetch(top, s * w.strip_step + ahead + i);
+            for (int64_t i = 0; i < block_bytes; i += cache_line) prefetch_far(top, s * w.strip_step + ahead + i);
           }
           Dot::add({top + offset, 0, w.strip_step}, *x, t, totals);
           minus_sum -= static_cast<uint32_t>(x->sums[t]);
@@ -126,7 +130,7 @@ struct GptqStripGemv {
   static const MatmulKernel* kernel_for(const Matrix& w) {
     using Dot = StripDot<Bits, Vnni>;
     static constexpr MatmulKernel kernel =
-        span_kernel<typename Dot::Span>(max_gemv_block, multiply, pack_strip_row<Dot::digits>);
+        span_kernel<typename Dot::Span>(strip_block, multiply, pack_strip_row<Dot::digits>);
     if constexpr (Bits > min_code_bits) {
       if (w.format.bits < Bits) return GptqStripGemv<Vnni, Bits - 1>::kernel_for(w);
     }

@@ -184,6 +184,8 @@ template <class Math, int64_t BlockCols>
 struct GptqGemm {
   static const MatmulKernel* kernel_for(const Matrix& w) {
     static constexpr MatmulKernel kernel = span_kernel<typename Math::Span>(BlockCols, gptq_gemm<Math>);
-    return has_block_groups(w) ? &kernel : nullptr;
+    static constexpr MatmulKernel on_strips = span_kernel<typename Math::Span>(gptq_tall_block, gptq_gemm<Math>);
+    if (!has_block_groups(w)) return nullptr;
+    return w.strip_step != 0 ? &on_strips : &kernel;
   }
 };
