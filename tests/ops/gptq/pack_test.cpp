@@ -129,6 +129,19 @@ TEST_P(Pack, TakesAnyPlacement) {
   }
 }
 
+// Codes in place are unpacked by whole rows, and staged ones by strips of 512.
+TEST_P(HostPack, TakesRowsWiderThanAStrip) {
+  Random random(1);
+  for (const PackOptions& o : all_options(target())) {
+    if (o.axis != PackAxis::rows) continue;
+    const Grid codes = sequences(o, random.between(513, 700), 32);
+    EXPECT_TRUE(round_trips(target(), codes, o));
+    const bool stages_codes = random.coin();
+    EXPECT_TRUE(round_trips(target(), codes, o, stages_codes ? random.pick(awkward_placements) : Placement::packed,
+                            stages_codes ? Placement::packed : random.pick(awkward_placements)));
+  }
+}
+
 TEST_P(Pack, TakesShortBlocksOfAnyIntegerInAnyPlacement) {
   Random random(1);
   for (const Placement placement : awkward_placements) {

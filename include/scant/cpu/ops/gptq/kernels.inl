@@ -15,7 +15,7 @@ namespace packer {
 // Vectors follow the way the codes lie in memory, unless there are too few sequences to fill them.
 template <class Problem>
 void pack_or_unpack(const Executor& executor, const Problem& p, void (*along)(const Problem&, const Block&),
-                    void (*across)(const Problem&, const Block&)) {
+                    void (*across)(const Problem&, const Block&), int64_t min_height) {
   const int64_t sequences = p.codes.rows;
   const int64_t length = p.codes.cols;
   if (sequences < 8 || max(p.codes.col_step, -p.codes.col_step) <= max(p.codes.row_step, -p.codes.row_step)) {
@@ -25,15 +25,17 @@ void pack_or_unpack(const Executor& executor, const Problem& p, void (*along)(co
   swapped.codes = transposed(p.codes);
   swapped.words = transposed(p.words);
   const int64_t width = min(sequences, codes_per_item / 8);
-  for_each_block(executor, length, sequences, round_up(codes_per_item / width, block_codes), width, across, swapped);
+  const int64_t height = max(round_up(codes_per_item / width, block_codes), min_height);
+  for_each_block(executor, length, sequences, height, width, across, swapped);
 }
 
 inline void pack(const Executor& executor, const PackProblem& p) {
-  pack_or_unpack(executor, p, pack_along, each_tile<PackProblem, pack_tile>);
+  pack_or_unpack(executor, p, pack_along, pack_across, block_codes);
 }
 
+// A tile prefetches the words of the next block, which is wasted on the last one of a task. So a task takes 8.
 inline void unpack(const Executor& executor, const UnpackProblem& p) {
-  pack_or_unpack(executor, p, unpack_along, each_tile<UnpackProblem, unpack_tile>);
+  pack_or_unpack(executor, p, unpack_along, unpack_across, 8 * block_codes);
 }
 
 // A template, so that it is compiled only for a context that asks for it.
