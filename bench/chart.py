@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-WORKS = {
+DEFAULT_WORKS = {
     "nvfp4": "NVFP4",
     "mxfp4": "MXFP4",
     "fp8-row": "FP8 per row",
@@ -22,12 +22,17 @@ WORKS = {
     "gptq4": "GPTQ, 4 bits",
     "gptq8": "GPTQ, 8 bits",
 }
+INT8_WORKS = {f"{work}-a8": name for work, name in DEFAULT_WORKS.items() if work != "fp8-row"}
+SECTIONS = {"Default precision": DEFAULT_WORKS, "int8 activations": INT8_WORKS}
+WORKS = DEFAULT_WORKS | INT8_WORKS
+# The lines of the chart from the top: each section's heading, and then its works.
+LINES = [line for heading, works in SECTIONS.items() for line in (heading, *works)]
 ROWS = {"1": "1 row", "16": "16 rows", "512": "512 rows"}
 TITLE = "Speed against the fastest peer"
 
 # Mid tones, which read on white and on GitHub's near-black alike: an image cannot rely on knowing the page's theme.
 INK, FASTER, SLOWER = "#727c87", "#4493f8", "#db6d28"
-WIDTH, LABELS, AFTER_BAR, PITCH, BAR = 800, 108, 72, 26, 16
+WIDTH, LABELS, AFTER_BAR, PITCH, BAR = 800, 120, 72, 22, 15
 
 
 class ReportError(Exception):
@@ -75,12 +80,12 @@ def label(x: float, y: float, text: str, style: str = "") -> str:
 
 def draw_panel(bars: Bars, m: str, left: float, top: int, unit: float) -> Iterator[str]:
     yield label(left, top, ROWS[m], 'font-weight="600"')
-    for i, work in enumerate(WORKS):
-        bar, y = bars[work, m], top + 12 + i * PITCH
+    for work in WORKS:
+        bar, y = bars[work, m], top + 12 + LINES.index(work) * PITCH
         fill = FASTER if bar.ratio >= 1 else SLOWER
         yield f'<rect x="{left:.1f}" y="{y}" width="{bar.ratio * unit:.1f}" height="{BAR}" fill="{fill}"/>'
-        yield label(left + max(bar.ratio, 1) * unit + 5, y + 13, f"{bar.ratio:.2f}x" + "†" * bar.busy)
-    x, bottom = left + unit, top + 8 + len(WORKS) * PITCH
+        yield label(left + max(bar.ratio, 1) * unit + 5, y + 12, f"{bar.ratio:.2f}x" + "†" * bar.busy)
+    x, bottom = left + unit, top + 8 + len(LINES) * PITCH
     yield f'<line x1="{x:.1f}" x2="{x:.1f}" y1="{top + 7}" y2="{bottom}" stroke="{INK}" stroke-width="1.5"/>'
     yield label(x, bottom + 14, "1x", 'text-anchor="middle"')
 
@@ -90,7 +95,10 @@ def draw(bars: Bars, subtitle: str) -> str:
     parts = [label(0, 18, TITLE, 'font-size="17" font-weight="600"')]
     parts += [label(0, 39 + 18 * i, line) for i, line in enumerate(lines)]
     top = 52 + 18 * len(lines)
-    parts += [label(0, top + 25 + i * PITCH, name) for i, name in enumerate(WORKS.values())]
+    for i, line in enumerate(LINES):
+        parts.append(
+            label(0, top + 24 + i * PITCH, WORKS.get(line, line), "" if line in WORKS else 'font-weight="600"')
+        )
 
     # The panels share one scale, and each is as wide as its longest bar.
     spans = {m: max(1, *(bars[work, m].ratio for work in WORKS)) for m in ROWS}
@@ -103,7 +111,7 @@ def draw(bars: Bars, subtitle: str) -> str:
     note = "Each bar is the lowest ratio among the shapes that were timed."
     if any(bar.busy for bar in bars.values()):
         note += " † Another process ran, which tends to flatter scant."
-    height = top + 52 + len(WORKS) * PITCH
+    height = top + 52 + len(LINES) * PITCH
     parts.append(label(0, height - 6, note, 'font-size="12"'))
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" '

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKS = ["nvfp4", "mxfp4", "fp8-row", "int8-row", "gptq2", "gptq4", "gptq8"]
+WORKS += [f"{work}-a8" for work in WORKS if work != "fp8-row"]
 BARS = [(work, m) for m in (1, 16, 512) for work in WORKS]
 # From the benchmark's source, so that a renamed column is noticed.
 SOURCE = (ROOT / "bench/harness/report.cpp").read_text(encoding="utf-8")
@@ -56,6 +57,7 @@ class Chart(unittest.TestCase):
         svg = self.draw("\ufeff" + report(rows).replace("\n", "\r\n"), "--subtitle", "R&D <lab>")
         self.assertEqual(values(svg), [f"{min(ratios[bar]):.2f}x" for bar in BARS])
         self.assertIn("R&D <lab>", list(svg.itertext()))
+        self.assertIn("int8 activations", list(svg.itertext()))
         for i, (bar, rect) in enumerate(zip(BARS, svg.findall("{*}rect"), strict=True)):
             left, width = float(rect.get("x")), float(rect.get("width"))
             unit = float(svg.findall("{*}line")[i // len(WORKS)].get("x1")) - left
@@ -77,10 +79,10 @@ class Chart(unittest.TestCase):
             (None, "No such file"),
             ("", "no row has a ratio"),
             (b"\x89PNG", "is not UTF-8"),
-            (report(rows[:-1]), "no ratio for gptq8 at 512 rows"),
-            (report(rows)[:-4], "line 22: gptq8 at 512 rows does not have"),
+            (report(rows[:-1]), "no ratio for gptq8-a8 at 512 rows"),
+            (report(rows)[:-4], "line 40: gptq8-a8 at 512 rows does not have"),
             (report([*rows, row("mxfp4", 1, "")]), "--install-peers"),
-            (report([*rows, row("mxfp4", 1, "nan")]), 'line 23: mxfp4 at 1 row has the ratio "nan"'),
+            (report([*rows, row("mxfp4", 1, "nan")]), 'line 41: mxfp4 at 1 row has the ratio "nan"'),
             (report([*rows, row("mxfp4", 1, "9.00", "wrong result")]), "gave a wrong result"),
         ]:
             with self.subTest(message):
