@@ -3,6 +3,7 @@
 
 #include "scant/cuda/ops/quant/encode.cuh"
 #include "scant/cuda/ops/quant/move_scales.cuh"
+#include "scant/cuda/ops/quant/regions.cuh"
 #include "scant/cuda/ops/quant/walk.cuh"
 #include "scant/format/scales.hpp"
 #include "scant/ops/quant/kernels.hpp"
@@ -15,8 +16,24 @@ struct WholeScaleParams {
   uint8_t* scale;
   float range;
   bool isolate;
-  GridMapping mapping;
+  bool in_vectors;      // x has aligned rows of f16 or bf16
+  GridMapping mapping;  // an item is a fragment of each of `height` rows
+
+  static constexpr int height = 4;
 };
+
+// The amax of an item, with all of its loads under way at once.
+SCANT_DETAIL_DEVICE uint32_t amax_of_vectors(const Matrix& x, int64_t r, int64_t k) {
+  Packed<2, fragment_length> raw[WholeScaleParams::height] = {};
+  SCANT_DETAIL_CUDA_UNROLL
+  for (int i = 0; i < WholeScaleParams::height; ++i) {
+    if (r + i < x.rows) raw[i].read_vectors(x.data + (r + i) * x.row_step + 2 * k);
+  }
+  HalvesAmax amax;
+  SCANT_DETAIL_CUDA_UNROLL
+  for (const auto& row : raw) amax.add(row.at);
+  return amax.as_f32(x.format.element);
+}
 
 // The scale of the whole matrix. With several blocks, `scale` is aligned and starts as 0, and a result of 0 still has
 // to become 1. The kernel reads x backwards, so that the next pass finds its first rows in L2.
@@ -27,8 +44,18 @@ whole_scale_kernel(const WholeScaleParams p) {
   begin_kernel();
   for (uint32_t tile = block_index(); tile < p.mapping.tiles; tile += grid_blocks()) {
     const Coord coord = p.mapping.coord(static_cast<uint32_t>(p.mapping.tiles) - 1 - tile);
-    Fragment<> values = load_wide(p.x, coord.row, coord.col * fragment_length);
-    amax = max_u32(amax, p.isolate ? isolate_non_finite(values) : amax_of(values));
+    const int64_t r = coord.row * WholeScaleParams::height;
+    const int64_t k = coord.col * fragment_length;
+    const uint32_t found = p.in_vectors && k + fragment_length <= p.x.cols ? amax_of_vectors(p.x, r, k) : f32_nan;
+    if (found < f32_infinity) {
+      amax = max_u32(amax, found);
+      continue;
+    }
+    SCANT_DETAIL_CUDA_NO_UNROLL
+    for (int i = 0; i < WholeScaleParams::height; ++i) {
+      Fragment<> values = load_wide(p.x, r + i, k);
+      amax = max_u32(amax, p.isolate ? isolate_non_finite(values) : amax_of(values));
+    }
   }
   const float scale = scale_or_zero(amax_of_block(amax), p.range);
   if (thread_index() != 0) return;
@@ -66,6 +93,11 @@ SCANT_DETAIL_DEVICE bool load_whole_scale(const BlocksParams& p, float& scale) {
   return true;
 }
 
+// The e4m3 scale of a block of 16.
+SCANT_DETAIL_DEVICE uint32_t scale_code(uint32_t amax, float global_scale) {
+  return to_e4m3(div_rn(scale_or_zero(amax, 6.0F), global_scale), true) & 0x7FU;
+}
+
 // `factor` is the scale of the whole matrix, or 1.
 SCANT_DETAIL_DEVICE void quantize_fragment(const BlocksParams& p, int64_t r, int64_t k, Fragment<>& values,
                                            float factor) {
@@ -82,14 +114,14 @@ SCANT_DETAIL_DEVICE void quantize_fragment(const BlocksParams& p, int64_t r, int
     if (!finite) values = {};
   } else {
     if (scaling == Scaling::block_1x16) {
-      const uint32_t code = to_e4m3(div_rn(scale_or_zero(amax, 6.0F), factor), true) & 0x7FU;
+      const uint32_t code = scale_code(amax, factor);
       if (has_scale) store(p.y.scale_at(r, k >> 4), static_cast<uint8_t>(inside ? code : 0));
       factor = mul_rn(from_e4m3(code), factor);
     } else if (scaling != Scaling::tensor) {
       factor = one_if_zero(scale_or_zero(amax, p.range));
       if (inside && (k & (p.y.format.block_cols - 1)) == 0) store_f32(p.y.scale_at(r, block_of(p.y.format, k)), factor);
     }
-    divide_by(values, amax, factor);
+    Divisor(amax, factor).divide(values);
   }
   store_codes(p.y, r, k, values);
 }
@@ -106,73 +138,46 @@ quantize_blocks_kernel(const BlocksParams p) {
       [&](int64_t r, int64_t k, Fragment<>& values) { quantize_fragment(p, r, k, values, factor); });
 }
 
-struct RegionsParams {
-  Matrix x;
-  MutMatrix y;
-  float range;
-  Coord size;  // of a region, in values
-  uint32_t across;
-  uint32_t width;  // of the block, in threads
-  int ahead;       // how many rows further down a block prefetches, for the one that will take its place
-};
-
-// A block for each region that shares a scale: a row, 128 x 128 values or a small tensor. Where a thread has several
-// fragments, it reads them again from the cache.
-template <bool Isolate, int = 0>
-SCANT_DETAIL_KERNEL(512, 2)
-quantize_regions_kernel(const RegionsParams p) {
-  const int64_t top = block_index() / p.across * p.size.row;
-  const int64_t column = block_index() % p.across;
-  const int64_t left = column * p.size.col;
-  // The loops count within the region in 32 bits, or the kernel would spill.
-  const auto rows = static_cast<uint32_t>(min(p.size.row, p.y.rows - top));
-  const auto fragments = static_cast<uint32_t>((min(p.size.col, p.y.cols - left) + fragment_length - 1) >> 4);
-  const auto thread = static_cast<uint32_t>(thread_index());
-  const uint32_t down = static_cast<uint32_t>(block_threads()) / p.width;
-  const auto for_own = [&](const auto& visit) {
-    for (uint32_t i = thread / p.width; i < rows; i += down) {
-      for (uint32_t j = thread % p.width; j < fragments; j += p.width)
-        visit(top + i, left + int64_t{j} * fragment_length);
-    }
-  };
+// The same where quantizes_in_vectors(), for tensor scaling and blocks of 16, whose fragments need no other lane. The
+// walk's length is a power of two, so that it never leaves a run of 32 rows, whose swizzled scales lie 16 bytes apart.
+template <int = 0>
+SCANT_DETAIL_KERNEL(GridMapping::threads, 4)
+quantize_vectors_kernel(const BlocksParams p) {
+  const Coord coord = p.walk.mapping.coord(block_index());
+  const int64_t top = coord.row * p.walk.length;
+  const int64_t k = coord.col * fragment_length;
+  const auto rows = static_cast<int>(max(min(p.x.rows - top, p.walk.length), 0));
+  const bool has_blocks = p.y.format.scaling != Scaling::tensor;
   begin_kernel();
-
-  Fragment<> values{};
-  uint32_t amax = 0;
-  for_own([&](int64_t r, int64_t k) {
-    if (r + p.ahead < p.x.rows && k < p.x.cols && k % 32 == 0) prefetch(p.x.at(r + p.ahead, k));
-    values = load_wide(p.x, r, k);
-    amax = max_u32(amax, Isolate ? isolate_non_finite(values) : amax_of(values));
-  });
-  const float scale = one_if_zero(scale_or_zero(amax_of_block(amax), p.range));
-  if (thread_index() == 0) store_f32(p.y.scale_at(top, column), scale);
-  const bool has_several = rows > down || fragments > p.width;
-  for_own([&](int64_t r, int64_t k) {
-    if (has_several) values = load_wide(p.x, r, k);
-    if (has_several && Isolate) isolate_non_finite(values);
-    divide_by(values, amax, scale);
-    store_codes(p.y, r, k, values);
-  });
-}
-
-template <int Lazy = 0>
-Status quantize_regions(const char* op, const Queue& queue, const Matrix& x, const MutMatrix& y, Coord size,
-                        bool isolate = false) {
-  const int64_t fragments = ceil_div(size.col, fragment_length);
-  constexpr int64_t max_threads = 512;
-  // A row's threads share its fragments evenly.
-  const int64_t width = size.row == 1
-                            ? round_up(ceil_div(max(fragments, 1), ceil_div(max(fragments, 1), max_threads)), 32)
-                            : int64_t{1} << log2_above(fragments, 9);
-  const int64_t threads = size.row == 1 ? width : max(int64_t{1} << log2_above(size.row * fragments, 9), 32);
-  const int64_t across = y.format.grid_cols(y.cols);
-  const int64_t down = y.format.scaling == Scaling::tensor ? 1 : ceil_div(y.rows, size.row);
-  const int64_t resident = queue.gpu->card.multiprocessors * (1024 / threads);
-  return launch(
-      op, queue, isolate ? quantize_regions_kernel<true, Lazy> : quantize_regions_kernel<false, Lazy>,
-      {down * across, static_cast<int>(threads), amax_shared_bytes, true},
-      RegionsParams{x, y, largest_value(y.format.element), size, static_cast<uint32_t>(across),
-                    static_cast<uint32_t>(width), static_cast<int>(ceil_div(resident, max(across, 1)) * size.row)});
+  float whole = 1.0F;
+  if (!load_whole_scale(p, whole) || k >= p.x.cols) return;
+  for (int i = rows; i < p.walk.length && top + i < p.extent.row; ++i)
+    store<uint8_t>(p.y.scale_at(top + i, coord.col), 0);
+  if (rows == 0) return;
+  const uint8_t* from = p.x.data + top * p.x.row_step + 2 * k;
+  uint8_t* to = p.y.at(top, k);
+  uint8_t* scale = has_blocks ? p.y.scale_at(top, coord.col) : nullptr;
+  Packed<2, fragment_length> next;
+  next.read_vectors(from);
+  SCANT_DETAIL_CUDA_NO_UNROLL
+  for (int left = rows;; to += p.y.row_step) {
+    HalvesAmax halves;
+    halves.add(next.at);
+    uint32_t amax = halves.as_f32(p.x.format.element);
+    Fragment<> values = widen_halves(p.x.format.element, next);
+    if (--left != 0) next.read_vectors(from += p.x.row_step);
+    if (amax >= f32_infinity && p.isolate) amax = isolate_non_finite(values);
+    float factor = whole;
+    if (has_blocks) {
+      const uint32_t code = scale_code(amax, whole);
+      store(scale, static_cast<uint8_t>(code));
+      if (left != 0) scale += p.y.format.swizzle != Swizzle::none ? 16 : p.y.scale_row_step;
+      factor = mul_rn(from_e4m3(code), whole);
+    }
+    Divisor(amax, factor).divide(values);
+    store_code_vector(p.y.format, to, values);
+    if (left == 0) return;
+  }
 }
 
 // Up to this many values, one block takes an amax sooner than a second launch would start.
@@ -181,16 +186,16 @@ inline constexpr int64_t one_block_values = 16384;
 template <int = 0>
 Status find_whole_scale(const char* op, const Queue& queue, const Matrix& x, uint8_t* scale, float range,
                         bool isolate) {
-  const GridMapping mapping(x.rows, ceil_div(x.cols, fragment_length));
+  const GridMapping mapping(ceil_div(x.rows, WholeScaleParams::height), ceil_div(x.cols, fragment_length));
   const bool alone = x.rows * x.cols <= one_block_values || !is_aligned(scale, 4);
-  const int64_t blocks = alone ? 1 : min(mapping.tiles, 6 * queue.gpu->card.multiprocessors);
+  const int64_t blocks = alone ? 1 : min(mapping.tiles, 4 * queue.gpu->card.multiprocessors);
   if (blocks > 1) SCANT_DETAIL_TRY(set(op, queue, {scale}));
   return launch(op, queue, whole_scale_kernel<>, {blocks, GridMapping::threads, amax_shared_bytes, true},
-                WholeScaleParams{x, scale, range, isolate, mapping});
+                WholeScaleParams{x, scale, range, isolate, has_aligned_halves(x), mapping});
 }
 
 // y may be larger than x, which then counts as padded with zeros. `fault` names the given scale.
-template <int = 0>
+template <int Lazy = 0>
 Status quantize(const char* op, const Queue& queue, const QuantizeProblem& p, Fault fault) {
   const Scaling scaling = p.y.format.scaling;
   const auto* given = static_cast<const uint8_t*>(p.given_scale);
@@ -205,12 +210,15 @@ Status quantize(const char* op, const Queue& queue, const QuantizeProblem& p, Fa
   Coord extent{p.y.rows, p.y.cols};
   if (p.y.format.swizzle != Swizzle::none)
     extent = {round_up(p.y.rows, 128), p.y.scale_row_step * p.y.format.block_cols};
+  const bool in_vectors = whole != nullptr && extent.col == p.x.cols && quantizes_in_vectors(p.x, p.y);
+  const int length = Walk::length_for(extent, queue.gpu->card);
   // The lanes that share a block must lie in one row of a tile.
-  const Walk walk(p.x, extent, log2_above(max(p.y.format.block_cols / fragment_length, 8), 5), queue.gpu->card);
+  const Walk walk(p.x, extent, log2_above(max(p.y.format.block_cols / fragment_length, 8), 5),
+                  in_vectors ? 1 << log2_above(length, 3) : length);
   SCANT_DETAIL_TRY(check_grid(op, walk.grid()));
   if (whole != nullptr && given == nullptr)
     SCANT_DETAIL_TRY(find_whole_scale(op, queue, p.x, whole, range, p.isolate_non_finite));
-  return launch(op, queue, quantize_blocks_kernel<>, walk.grid(),
+  return launch(op, queue, in_vectors ? quantize_vectors_kernel<Lazy> : quantize_blocks_kernel<Lazy>, walk.grid(),
                 BlocksParams{p.x, p.y, whole, given, queue.error_word, fault, range,
                              e8m0_offset(p.y.format.element, p.rounding), isolate, extent, walk});
 }

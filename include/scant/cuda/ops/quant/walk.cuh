@@ -8,6 +8,8 @@
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 
+inline bool has_aligned_halves(const Matrix& x) { return size_of(x.format.element) == 2 && has_aligned_rows(x); }
+
 struct Walk {
   // The longest walk, up to 8 rows, that still leaves each multiprocessor two rounds of four blocks.
   static int length_for(Coord extent, const Card& card) {
@@ -17,9 +19,12 @@ struct Walk {
 
   // The walks cover `extent` values. `narrowest` is as GridMapping takes it.
   Walk(const Matrix& x, Coord extent, int narrowest, const Card& card)
-      : length(length_for(extent, card)),
+      : Walk(x, extent, narrowest, length_for(extent, card)) {}
+
+  Walk(const Matrix& x, Coord extent, int narrowest, int rows)
+      : length(rows),
         mapping(ceil_div(extent.row, length), ceil_div(extent.col, fragment_length), narrowest),
-        loads_ahead(size_of(x.format.element) == 2 && has_aligned_rows(x)) {}
+        loads_ahead(has_aligned_halves(x)) {}
 
   Grid grid() const { return starting_early(mapping.grid()); }
 
