@@ -130,7 +130,7 @@ card_programs=(scant_{cuda,ops,quant,gptq,matmul,lora,attention}_test)
 
 # A step that fails does not stop the later ones.
 run_on_card() {
-  local cases=${SCANT_CASES:-$folder} sanitizer tool us peer=()
+  local cases=${SCANT_CASES:-$folder} sanitizer tool
   step tests 0 ctest --test-dir "$dir" --label-regex '^gpu$' --no-tests=error --output-on-failure --parallel 4
   if has_cases "$cases"; then
     # Each case starts the driver anew, which can take seconds, so four run at a time.
@@ -153,9 +153,9 @@ run_on_card() {
       "$sanitizer" "${options[@]}" "$dir/tests/{}" "--gtest_filter=$filter" --gtest_shuffle &
   done
   wait
-  # Without PyTorch the attention rows have no target.
-  us=$(timeout $((15 * patience)) python3 "$root/bench/gpu/flash_attention.py" 2>/dev/null) && peer=(--flash-attention-us "$us")
-  step benchmark 120 "$dir/bench/gpu/scant_gpu_bench" "${peer[@]}"
+  # Without PyTorch the file stays empty, and its rows are left out.
+  timeout $((45 * patience)) python3 "$root/bench/gpu/torch_peers.py" >"$logs/peers" 2>"$logs/peers.log"
+  step benchmark 180 "$dir/bench/gpu/scant_gpu_bench" --peers "$logs/peers"
 }
 
 build_and_run_on_card() {

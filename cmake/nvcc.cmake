@@ -21,7 +21,7 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
-# Those of this machine's cards that both scant and nvcc take, as in "90-real".
+# Those of this machine's cards that both scant and nvcc take, as in "89-real".
 function(scant_find_local_architectures result)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
     OUTPUT_VARIABLE cards ERROR_QUIET TIMEOUT 30)
@@ -31,6 +31,9 @@ function(scant_find_local_architectures result)
   set(found "")
   foreach(sm IN LISTS cards)
     if(sm GREATER_EQUAL 80 AND known MATCHES "sm_${sm}\n")
+      if(sm EQUAL 90 AND CMAKE_VERSION VERSION_GREATER_EQUAL 3.25)
+        set(sm 90a)  # for wgmma
+      endif()
       list(APPEND found ${sm}-real)
     endif()
   endforeach()

@@ -1,6 +1,7 @@
 #include "card.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -53,6 +54,22 @@ std::vector<float> Card::sample(const scant::View& matrix) const {
   std::vector<float> floats(codes.size());
   std::transform(codes.begin(), codes.end(), floats.begin(), [](scant::BF16 code) { return static_cast<float>(code); });
   return floats;
+}
+
+void Card::require_agreement(const scant::View& ours, const scant::View& peer) const {
+  // Above two roundings to bf16, and far below what a wrong scale or order gives.
+  constexpr double agreement = 0.02;
+  const std::vector<float> got = sample(ours);
+  const std::vector<float> want = sample(peer);
+  double error = 0;
+  double norm = 0;
+  for (std::size_t i = 0; i < want.size(); ++i) {
+    error += std::pow(static_cast<double>(got[i]) - want[i], 2);
+    norm += std::pow(static_cast<double>(want[i]), 2);
+  }
+  const double relative = std::sqrt(error / norm);
+  if (relative <= agreement) return;
+  throw std::runtime_error("the result differs from the peer's by " + std::to_string(relative));
 }
 
 }  // namespace gpu_bench

@@ -45,10 +45,13 @@ class Card {
   // Bell-shaped bf16 values. Zeros would draw less power, and so run at a higher clock.
   scant::View values(int64_t rows, int64_t cols) const;
 
-  // Some 64K of a contiguous bf16 matrix's values, from both of its ends.
-  std::vector<float> sample(const scant::View& matrix) const;
+  // A time means nothing unless both sides gave the same result. It throws if two contiguous bf16 tensors differ.
+  void require_agreement(const scant::View& ours, const scant::View& peer) const;
 
  private:
+  // Some 64K of the values, from both ends.
+  std::vector<float> sample(const scant::View& matrix) const;
+
   std::unique_ptr<scant::test::Fixture> fixture_;
   bool emulated_;
   scant::cuda::Gpu gpu_;

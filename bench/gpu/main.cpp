@@ -1,4 +1,4 @@
-// Times the CUDA back end beside bare cuBLASLt and a device copy, and prints Markdown.
+// Times the CUDA back end beside bare cuBLASLt, PyTorch and a device copy, and prints Markdown.
 #include <algorithm>
 #include <cstdio>
 #include <exception>
@@ -12,13 +12,14 @@ namespace {
 
 constexpr int skipped = 77;
 
-const char* const usage = R"(usage: scant_gpu_bench [--only TEXT] [--emulate SM] [--describe] [--flash-attention-us US]
+const char* const usage = R"(usage: scant_gpu_bench [--only TEXT] [--emulate SM] [--describe] [--peers FILE] [--sweep]
 
   --only TEXT    the rows whose name holds TEXT, such as quantize-nvfp4 or dispatch
   --emulate SM   runs each row at a small size on an emulated card, with no timing, to check this program
   --describe     names the card and the libraries' versions, and measures nothing
-  --flash-attention-us US
-                 what flash_attention.py has just printed on this card: the peer of the attention rows
+  --peers FILE   what torch_peers.py has just printed on this card; without it, no row is compared with PyTorch
+  --sweep        in place of the usual rows: times each matmul's tuned plan beside the default one, and the attention
+                 kernels beside each other. It starts no row after ten minutes
 
 It measures device 0; CUDA_VISIBLE_DEVICES picks another.
 Exit status: 0 if every row ran, whatever its speed; 77 if there is no card; 1 otherwise.
@@ -28,7 +29,8 @@ struct Options {
   std::string filter;
   int emulated_sm = 0;
   bool describe = false;
-  double flash_attention_us = 0;
+  Peers peers;
+  bool sweep = false;
 };
 
 void describe(const scant::cuda::Gpu& gpu) {
@@ -39,7 +41,7 @@ void describe(const scant::cuda::Gpu& gpu) {
 
 int run(const Options& options) {
   const bool emulated = options.emulated_sm != 0;
-  Sizes sizes{{{4096, 4096}, {11008, 4096}, {4096, 11008}, {7168, 16384}}, {16, 4096}, {1, 16}, {64, 256, 4096}};
+  Sizes sizes{{{4096, 4096}, {11008, 4096}, {4096, 11008}, {7168, 16384}}, {16, 4096}, {1, 16}, {32, 64, 256, 4096}};
   std::unique_ptr<scant::test::Fixture> fixture;
   if (emulated) {
     sizes = {{{136, 256}}, {16}, {1}, {24}, {2}};
@@ -68,11 +70,18 @@ int run(const Options& options) {
       static_cast<int>(card.cold_bytes() >> 20));
 
   Table table(card, options.filter);
-  add_matmul_rows(card, sizes, table);
-  add_quant_rows(card, sizes, table);
-  add_pack_rows(card, sizes, table);
-  add_lora_rows(card, sizes, table);
-  add_attention_rows(card, options.flash_attention_us, table);
+  if (options.sweep) table.stop_after(std::chrono::minutes(10));
+  add_floor_rows(card, sizes, table);
+  if (options.sweep) {
+    add_sweep_rows(card, sizes, table);
+  } else {
+    add_matmul_rows(card, sizes, options.peers, table);
+    add_quant_rows(card, sizes, table);
+    add_pack_rows(card, sizes, table);
+    add_lora_rows(card, sizes, table);
+    add_attention_rows(card, options.peers, table);
+  }
+  add_wgmma_rows(card, options.peers, table);
   return table.finish() ? 0 : 1;
 }
 
@@ -87,8 +96,10 @@ int main(int argc, char** argv) try {
       options.filter = argv[++i];
     } else if (option == "--emulate" && i + 1 < argc) {
       options.emulated_sm = std::stoi(argv[++i]);
-    } else if (option == "--flash-attention-us" && i + 1 < argc) {
-      options.flash_attention_us = std::stod(argv[++i]);
+    } else if (option == "--peers" && i + 1 < argc) {
+      options.peers = gpu_bench::Peers(argv[++i]);
+    } else if (option == "--sweep") {
+      options.sweep = true;
     } else if (option == "--describe") {
       options.describe = true;
     } else {

@@ -7,6 +7,7 @@
 
 #include "card.hpp"
 #include "copies.hpp"
+#include "peers.hpp"
 #include "table.hpp"
 
 namespace gpu_bench {
@@ -16,7 +17,7 @@ struct Sizes {
   // Numbers of rows of x.
   std::vector<int64_t> dispatch_rows;
   std::vector<int64_t> gemv_rows;
-  std::vector<int64_t> gemm_rows;  // the last has a target
+  std::vector<int64_t> gemm_rows;
   std::vector<int64_t> adapted_rows{1, 16, 512};
 };
 
@@ -63,8 +64,12 @@ inline Outcome moving(const Card& card, int64_t bytes, int64_t copies, std::func
 void add_quant_rows(const Card& card, const Sizes& sizes, Table& table);
 void add_pack_rows(const Card& card, const Sizes& sizes, Table& table);
 void add_lora_rows(const Card& card, const Sizes& sizes, Table& table);
-void add_matmul_rows(const Card& card, const Sizes& sizes, Table& table);
-// With no time of FlashAttention-2, the peer is our own dense pass and there is no target.
-void add_attention_rows(const Card& card, double flash_attention_us, Table& table);
+void add_floor_rows(const Card& card, const Sizes& sizes, Table& table);
+void add_matmul_rows(const Card& card, const Sizes& sizes, const Peers& peers, Table& table);
+void add_sweep_rows(const Card& card, const Sizes& sizes, Table& table);
+// With no time from PyTorch, the peer is our own dense pass and there is no target.
+void add_attention_rows(const Card& card, const Peers& peers, Table& table);
+// None where the card or the build lacks wgmma.
+void add_wgmma_rows(const Card& card, const Peers& peers, Table& table);
 
 }  // namespace gpu_bench

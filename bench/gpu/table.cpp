@@ -34,6 +34,7 @@ std::string Table::cells(const Outcome& outcome, double target) {
   if (card_.emulated()) return "not timed | | | | | | " + as_cell(outcome.kernel);
   const double ours = outcome.ours_work / outcome.medians.ours_us;
   const double peer = outcome.peer_work / outcome.medians.peer_us;
+  if (outcome.target != 0) target = outcome.target;
   std::string verdict = " | ";
   if (target != 0) {
     const bool met = ours / peer >= target;
@@ -46,6 +47,10 @@ std::string Table::cells(const Outcome& outcome, double target) {
 
 void Table::row(const std::string& name, const std::string& shape, double target, const std::function<Outcome()>& run) {
   if (name.find(filter_) == std::string::npos) return;
+  if (std::chrono::steady_clock::now() > deadline_) {
+    ++late_;
+    return;
+  }
   ++rows_;
   std::string rest;
   try {
@@ -63,6 +68,7 @@ void Table::row(const std::string& name, const std::string& shape, double target
 
 bool Table::finish() const {
   std::printf("\n%d rows, of which %d failed. Targets: %d met, %d missed.\n", rows_, failed_, met_, missed_);
+  if (late_ != 0) std::printf("There was no time for %d more.\n", late_);
   return rows_ != 0 && failed_ == 0;
 }
 

@@ -81,4 +81,11 @@ Medians measure(const Card& card, const Side& ours, const Side& peer) {
   return {our_batch.median_us(), peer_batch.median_us()};
 }
 
+Medians measure(const Card& card, const Side& ours, double peer_us) {
+  Batch batch(card, ours);
+  if (card.emulated()) return {};
+  for (int round = 0; round < rounds; ++round) batch.time();
+  return {batch.median_us(), peer_us};
+}
+
 }  // namespace gpu_bench

@@ -27,5 +27,7 @@ struct Medians {
 };
 
 Medians measure(const Card& card, const Side& ours, const Side& peer);
+// Beside a peer that another program has timed.
+Medians measure(const Card& card, const Side& ours, double peer_us);
 
 }  // namespace gpu_bench

@@ -57,13 +57,15 @@ ColdWeights scaled_weights(const Card& card, scant::Layout layout, Shape shape, 
 std::vector<WeightFormat> weight_formats() {
   std::vector<WeightFormat> formats;
   for (const NamedLayout& named : named_layouts) {
-    formats.push_back({named.name, [&named](const Card& card, Shape shape) {
+    const bool fp4 = named.layout.format == DType::e2m1;
+    formats.push_back({named.name, fp4 ? 4 : 8, fp4 ? 0.8 : 0.9, [&named](const Card& card, Shape shape) {
                          return scaled_weights(card, named.layout, shape, ScaleOrder::checkpoint);
                        }});
   }
   const auto add = [&](const std::string& name, scant::GptqLayout layout, bool act_order = false) {
-    formats.push_back(
-        {name, [=](const Card& card, Shape shape) { return gptq_weights(card, layout, act_order, shape); }});
+    const double share = layout.bits < 4 ? 0.65 : (layout.bits % 4 == 0 ? 0.9 : 0.8);
+    formats.push_back({name, layout.bits, share,
+                       [=](const Card& card, Shape shape) { return gptq_weights(card, layout, act_order, shape); }});
   };
   for (int bits = 2; bits <= 8; ++bits) add("gptq" + std::to_string(bits), {scant::GptqFormat::gptq_p, bits, 128});
   add("gptq3-classic", {scant::GptqFormat::gptq, 3, 128});

@@ -25,6 +25,8 @@ ColdWeights scaled_weights(const Card& card, scant::Layout layout, Shape shape, 
 
 struct WeightFormat {
   std::string name;
+  int bits;
+  double share;  // of a copy's rate, that a product with few rows should reach beyond its fixed cost
   std::function<ColdWeights(const Card&, Shape)> make;
 };
 

@@ -32,7 +32,7 @@ TEST_P(AttentionCalls, SayWhyTheGeneralKernelRuns) {
   for (auto [p, reason] : problems) {
     const Resolution found = or_throw(forward_op(machine(), p, p.new_out()).explain(machine().context()));
     EXPECT_EQ(found.kernel, "general f32 products");
-    ASSERT_EQ(found.declined.size(), 1U);
+    ASSERT_EQ(found.declined.size(), 2U);
     EXPECT_THAT(found.declined[0].reason, testing::HasSubstr(reason));
     p.options.backend = "cuda/mma";
     EXPECT_TRUE(refused(attention_layer(machine().context(), p.dtype, p.shape.head_dim, 1, p.options), reason,

@@ -36,7 +36,7 @@ TEST_P(VectorQuantizers, MatchTheDefinitionOnRandomJobs) {
     const int64_t cols =
         layout == comfy_nvfp4 ? 64 * random.between(1, 3) : 16 * random.between(1, 2400 / static_cast<int>(rows + 70));
     Matrix x = random_matrix(dense(random.coin() ? DType::bf16 : DType::f16), rows, cols, seed, 8);
-    if (seed % 5 == 4) x.set_value(rows / 2, cols - 1, random.coin() ? -INFINITY : NAN);
+    if (seed % 5 == 4) x.set_value(rows / 2, cols - 1, random.coin() ? -HUGE_VAL : std::nan(""));
     QuantizeJob job(x.placed(Placement::pitched, Placement::packed), layout);
     if (layout == fp8_per_tensor && random.coin()) job.given = 0.37F;
     job.of_data = Placement::pitched;

@@ -28,6 +28,10 @@ extern scant::Workspace workspace;
 scant::Status launch(void* self, const scant::AttentionCall& call, void* scratch);
 }  // namespace attention_md::under_your_own_back_end
 
+namespace cuda_md::under_tuning {
+extern scant::Operand w;
+}  // namespace cuda_md::under_tuning
+
 namespace gptq_md {
 extern scant::MutView codes, words;
 extern scant::Operand w;

@@ -238,7 +238,7 @@ AssertionResult runs_right(const AttentionOp& op, AttentionPass pass, const Atte
 
 double attention_bound(const Target& target, std::string_view kernel) {
   if (target.backend() == "reference") return 1e-7;
-  if (starts_with(kernel, "mma")) return 4e-3;
+  if (starts_with(kernel, "mma") || starts_with(kernel, "wgmma")) return 4e-3;
   return kernel.find("bf16") != std::string_view::npos ? 3e-3 : 2e-5;
 }
 

@@ -38,6 +38,7 @@ struct Backend {
   const char* alias = nullptr;
   const void* declaration = nullptr;  // optional: its limits as data, in the family's type
   const void* engine = nullptr;       // in place of `kernels`: what an engine registered
+  const char* obstacle = nullptr;     // if set, why it declines every request in this context
 
   const char* full_name() const { return alias != nullptr ? alias : name; }
   bool answers_to(std::string_view asked) const { return asked == name || asked == full_name(); }

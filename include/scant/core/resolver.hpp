@@ -68,6 +68,10 @@ inline bool prepare_on(const ContextState& state, const Backend& backend, const 
       why->add("needs a device like ", Device(backend.device), ", but the context is on ", state.device());
     return false;
   }
+  if (backend.obstacle != nullptr) {
+    if (why != nullptr) why->add(backend.obstacle);
+    return false;
+  }
   if (!request.features.are_among(backend.features, why)) return false;
   plan.backend = &backend;
   plan.scratch_bytes = plan.min_rows = 0;

@@ -18,6 +18,9 @@ class Algorithm {
 
   cublasLtMatmulAlgo_t pack() const;
   uint64_t workspace_bytes() const { return workspace_bytes_; }
+  // Its place in the heuristic's list.
+  uint8_t rank() const { return rank_; }
+  void demote() { ++rank_; }
 
  private:
   uint64_t signature_;
@@ -25,6 +28,7 @@ class Algorithm {
   std::array<int32_t, 3> sizes_;
   std::array<uint8_t, 4> types_;
   std::array<uint8_t, 9> features_;
+  uint8_t rank_;
   std::array<uint8_t, 4> column_alignments_;
   std::array<uint16_t, 4> pointer_alignments_;
 };

@@ -102,9 +102,9 @@ cublasStatus_t heuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation
 
     const Problem p = read_problem(operation, a, b, c, d);
     check_problem(p, host->emulation);
-    const Algorithm algorithm = pick(p, read_preference(preference), *host);
-    results[0] = {algorithm.pack(), algorithm.workspace_bytes(), CUBLAS_STATUS_SUCCESS, 1.0F, {}};
-    *count = 1;
+    Algorithm algorithm = pick(p, read_preference(preference), *host);
+    for (; *count < requested && algorithm.rank() < host->emulation.algorithm_us.size(); algorithm.demote())
+      results[(*count)++] = {algorithm.pack(), algorithm.workspace_bytes(), CUBLAS_STATUS_SUCCESS, 1.0F, {}};
   });
   return status == unsupported && host->emulation.refuses_by_count ? CUBLAS_STATUS_SUCCESS : status;
 }
@@ -150,7 +150,11 @@ cublasStatus_t matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, c
     algorithm.check_fits(p, buffers, emulation);
 
     require(emulation.matmul_status == CUBLAS_STATUS_SUCCESS, emulation.matmul_status, "the emulation is set to fail");
-    const cudaError_t error = host->enqueue(stream, work_for(p, buffers, algorithm.workspace_bytes()));
+    const cudaError_t error = host->enqueue(
+        stream, [host, rank = algorithm.rank(), work = work_for(p, buffers, algorithm.workspace_bytes())] {
+          host->advance_clock(host->emulation.algorithm_us.at(rank));
+          return work();
+        });
     require(error == cudaSuccess, CUBLAS_STATUS_EXECUTION_FAILED, "the launch failed with ", cudaGetErrorName(error));
   });
 }

@@ -22,6 +22,7 @@ struct Host {
   std::function<void()> on_create;     // a handle was made
   std::function<void()> on_heuristic;  // an algorithm was picked
   std::function<void()> on_matmul;
+  std::function<void(double microseconds)> advance_clock = [](double /*microseconds*/) {};
 };
 
 // The linked library's table with the stand-in's entries. They serve `host` until the next call.

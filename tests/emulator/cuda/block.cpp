@@ -22,7 +22,7 @@ std::string place(Site site) {
 
 std::string state_of(const Thread& thread) {
   constexpr const char* names[] = {"shuffle",  "ballot",  "load_matrices", "load_matrices_transposed",
-                                   "mma_bf16", "mma_f16", "sync_block"};
+                                   "mma_bf16", "mma_f16", "wait_wgmma",    "sync_block"};
   if (thread.stop == Stop::end) return sentence("thread ", thread.index, " has returned");
   return sentence("thread ", thread.index, " is in ", names[static_cast<int>(thread.stop)], " at ", place(thread.site));
 }
@@ -52,6 +52,7 @@ void Block::run_thread() {
     for (;;) {
       block.thread().is_early = block.launch->grid.starts_early;
       block.thread().reads_early = false;
+      block.thread().wgmma.state = WgmmaBatch::State::idle;
       block.launch->kernel();
       // The next kernel would wait for this one alone.
       if (block.thread().is_early) trap(cudaErrorLaunchFailure, "it returns with no wait_for_last_kernel()");
@@ -91,6 +92,7 @@ void Block::stop_warp() {
 void Block::run_collective(Stop stop) {
   if (stop == Stop::mma_bf16) return multiply_bf16(operands.fragments);
   if (stop == Stop::mma_f16) return multiply_f16(operands.fragments);
+  if (stop == Stop::wgmma) return run_wgmma(operands.batches, thread_->index / 32);
   if (stop == Stop::shuffle) {
     for (int i = 0; i < 32; ++i) *operands.results[i] = operands.values[operands.sources[i]];
     return;

@@ -14,6 +14,7 @@
 #include "emulator/cuda/mma.hpp"
 #include "emulator/cuda/races.hpp"
 #include "emulator/cuda/site.hpp"
+#include "emulator/cuda/sm90a.hpp"
 #include "scant/cuda/arch/words.hpp"
 
 namespace scant::test::emulator {
@@ -27,13 +28,14 @@ struct Launch {
   int device = 0;
   int sm = 0;  // that the kernel is compiled for
   bool reverse_order = false;
+  bool has_wgmma = false;
 };
 
 // The grid must be legal, and calls must not overlap.
 Fault run_kernel(const Launch& launch, BankCounts& counts);
 
 // Where a thread waits for others.
-enum class Stop : uint8_t { shuffle, ballot, load_matrices, load_transposed, mma_bf16, mma_f16, barrier, end };
+enum class Stop : uint8_t { shuffle, ballot, load_matrices, load_transposed, mma_bf16, mma_f16, wgmma, barrier, end };
 
 struct AsyncCopy {
   const void* from;
@@ -52,6 +54,7 @@ struct Thread {
   int64_t groups = 0;             // committed
   bool is_early = false;          // its kernel starts early, and it has not waited
   bool reads_early = false;       // it has called allow_early_reads()
+  WgmmaBatch wgmma;
 };
 
 // What the lanes of the running warp hand to a collective.
@@ -60,6 +63,7 @@ struct Operands {
   uint32_t values[32];
   int sources[32];  // a lane, or an offset in shared memory
   uint32_t* results[32];
+  WgmmaBatch* batches[32];
 };
 
 // From the lowest byte that a kernel has written to the highest.

@@ -24,6 +24,8 @@ class EmulatedFixture final : public Fixture {
     return emulated_context(gpu, stream, workspace);
   }
 
+  Status read(const Context& ctx, void* data, int64_t bytes) override { return emulated_read(ctx, data, bytes); }
+
   std::shared_ptr<uint8_t> allocate(int64_t bytes, int index) override {
     require_device(index);
     void* memory = nullptr;

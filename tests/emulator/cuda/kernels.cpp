@@ -10,4 +10,8 @@ Result<Context> emulated_context(const cuda::Gpu& gpu, cudaStream_t stream, cons
   return cuda::context(gpu, stream, workspace);
 }
 
+Status emulated_read(const Context& ctx, void* data, int64_t bytes) {
+  return detail::gpu::read_through("read", detail::gpu::queue_of(detail::state_of(ctx)), data, bytes, true);
+}
+
 }  // namespace scant::test

@@ -31,8 +31,8 @@ std::string kernel_name(const std::type_info& params) {
 
 }  // namespace
 
-Machine::Machine(const Emulation& emulation)
-    : emulation_(emulation), serial_(++machines_made), streams_(emulation.devices) {
+Machine::Machine(Emulation emulation)
+    : emulation_(std::move(emulation)), serial_(++machines_made), streams_(emulation_.devices) {
   Machine* none = nullptr;
   if (!the_machine.compare_exchange_strong(none, this)) {
     throw std::runtime_error("emulator: another emulated machine still exists");
@@ -197,7 +197,7 @@ cudaError_t Machine::launch(std::function<void()> kernel, const std::type_info& 
     return report(cudaErrorInvalidValue, kernel_name(params), ": ", grid.shared_bytes,
                   " bytes of shared memory, but a block on sm_", emulation_.sm, " has at most ", max_shared_bytes());
   }
-  Launch launch{std::move(kernel), grid, &memory_, current_device(), 0, emulation_.reverse_order};
+  Launch launch{std::move(kernel), grid, &memory_, current_device(), 0, emulation_.reverse_order, has_wgmma()};
   if (const cudaError_t error = kernel_architecture(launch.sm); error != cudaSuccess) {
     return report(error, kernel_name(params), ": it is compiled for a later card");
   }
@@ -205,6 +205,7 @@ cudaError_t Machine::launch(std::function<void()> kernel, const std::type_info& 
   const cudaError_t error = enqueue(stream, [this, launch = std::move(launch), type = &params] {
     BankCounts banks;
     Fault fault = run_kernel(launch, banks);
+    advance_clock(emulation_.kernel_us(launch.grid.blocks));
     counts_.shared_phases += banks.phases;
     counts_.bank_conflicts += banks.conflicts;
     if (fault.error != cudaSuccess) fault.reason = sentence(kernel_name(*type), ", ", fault.reason);
@@ -225,6 +226,12 @@ cudaError_t Machine::wait(cudaStream_t stream) {
   }
   drain({found->queue.get()});
   return std::exchange(found->queue->error, cudaSuccess);
+}
+
+bool Machine::is_capturing(cudaStream_t stream) {
+  const Lock lock(mutex_);
+  const Stream* found = streams_.find(stream, current_device());
+  return found != nullptr && found->capture;
 }
 
 cudaError_t Machine::begin_capture(cudaStream_t stream) {
@@ -261,6 +268,11 @@ cudaError_t Machine::replay(cudaStream_t stream, const Graph& graph) {
 void Machine::count(int64_t Counts::*what) {
   const Lock lock(mutex_);
   ++(counts_.*what);
+}
+
+void Machine::advance_clock(double microseconds) {
+  const Lock lock(mutex_);
+  counts_.microseconds += microseconds;
 }
 
 Counts Machine::counts() const {

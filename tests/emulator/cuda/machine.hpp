@@ -22,7 +22,7 @@ namespace scant::test::emulator {
 // A call that fails leaves its reason in last_fault() and on standard error.
 class Machine {
  public:
-  explicit Machine(const Emulation& emulation);
+  explicit Machine(Emulation emulation);
   Machine(const Machine&) = delete;
   Machine& operator=(const Machine&) = delete;
   ~Machine();
@@ -34,6 +34,7 @@ class Machine {
   bool has_device(int device) const { return device >= 0 && device < emulation_.devices; }
   int max_shared_bytes() const;
   cudaError_t kernel_architecture(int& sm) const;
+  bool has_wgmma() const { return emulation_.sm == 90 && emulation_.compiled_for == 0; }
   int current_device() const;
   cudaError_t set_device(int device);
 
@@ -53,11 +54,13 @@ class Machine {
                      cudaStream_t stream);
   cudaError_t wait(cudaStream_t stream);
 
+  bool is_capturing(cudaStream_t stream);
   cudaError_t begin_capture(cudaStream_t stream);
   cudaError_t end_capture(cudaStream_t stream, Graph& graph);
   cudaError_t replay(cudaStream_t stream, const Graph& graph);
 
   void count(int64_t Counts::*what);
+  void advance_clock(double microseconds);
   Counts counts() const;
   std::string last_fault() const;
 

@@ -11,6 +11,7 @@
 #include <typeinfo>
 
 #include "emulator/cuda/site.hpp"
+#include "emulator/cuda/sm90a.hpp"
 #include "scant/core/config.hpp"
 #include "scant/cuda/arch/words.hpp"
 

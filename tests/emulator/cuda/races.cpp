@@ -46,6 +46,7 @@ void Races::pass_barrier() {
   if (now_ < in_flight) return;
   for (int32_t& stamp : writers_) stamp = stamp >= in_flight ? stamp : 0;
   std::fill(readers_.begin(), readers_.end(), 0);
+  std::fill_n(published_, tick, 0);
   now_ = tick;
 }
 
@@ -71,11 +72,26 @@ void Races::claim(const char* access, int offset, int bytes, int thread, int32_t
     report(access, offset, bytes, thread);
   }
   fill(writers_.data() + offset, bytes, stamp);
+  if (published_[thread] == now_) published_[thread] -= tick;
 }
 
 void Races::write(int offset, int bytes, int thread) { claim("write", offset, bytes, thread, now_ + thread); }
 void Races::start_copy(int offset, int bytes, int thread) { claim("copy", offset, bytes, thread, in_flight + thread); }
-void Races::land_copy(int offset, int bytes, int thread) { fill(writers_.data() + offset, bytes, now_ + thread); }
+
+void Races::land_copy(int offset, int bytes, int thread) {
+  fill(writers_.data() + offset, bytes, now_ + thread);
+  if (published_[thread] == now_) published_[thread] -= tick;
+}
+
+void Races::read_by_wgmma(int offset) {
+  read(offset, 16, several_threads);
+  for (int i = 0; i < 16; i += 4) {
+    const int32_t stamp = writers_[static_cast<std::size_t>(offset) + static_cast<std::size_t>(i)];
+    if (stamp - stamp % tick <= published_[stamp % tick]) continue;
+    trap(cudaErrorLaunchFailure, "wgmma reads byte ", offset + i, ", which thread ", stamp % tick,
+         " wrote with no publish_to_wgmma() after it");
+  }
+}
 
 void Races::atomic(int offset, int thread) {
   int32_t* writers = writers_.data() + offset;

@@ -24,6 +24,13 @@ class Races {
   void start_copy(int offset, int bytes, int thread);
   void land_copy(int offset, int bytes, int thread);
 
+  // wgmma reads 16 bytes for a whole warpgroup, and sees only what their writer has published since.
+  void publish(int thread) { published_[thread] = now_; }
+  void read_by_wgmma(int offset);
+
+  // It moves at each barrier.
+  int32_t now() const { return now_; }
+
  private:
   // A stamp is the time of the last barrier plus who made the access. The clock never goes back, so that nothing has to
   // be cleared between blocks.
@@ -36,6 +43,7 @@ class Races {
 
   std::vector<int32_t> writers_;
   std::vector<int32_t> readers_;
+  int32_t published_[tick] = {};  // for each writer, the last time whose writes it has all published
   int32_t now_ = 0;
 };
 

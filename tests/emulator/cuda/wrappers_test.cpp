@@ -48,12 +48,14 @@ uint32_t mma_input(Probed wrapper, int operand, Random& random) {
   if (operand == 2) return as_bits(low + 0.5F);
   // Now and then an infinity or a NaN.
   const float first = random.between(0, 999) == 0 ? (random.coin() ? INFINITY : NAN) : low;
-  return wrapper == Probed::mma_f16 ? pack_f16(first, high) : pack_bf16(first, high);
+  return wrapper == Probed::mma_f16 || wrapper == Probed::wgmma_f16 ? pack_f16(first, high) : pack_bf16(first, high);
 }
 
 uint32_t input(Probed wrapper, int operand, std::size_t i, Random& random) {
   const bool edges = i < words / 2;
   switch (wrapper) {
+    case Probed::wgmma_bf16:
+    case Probed::wgmma_f16:
     case Probed::mma_bf16:
     case Probed::mma_f16: return mma_input(wrapper, operand, random);
     case Probed::permute:

@@ -116,7 +116,11 @@ SCANT_DETAIL_DEVICE uint32_t block_index() { return blockIdx.x; }
 SCANT_DETAIL_DEVICE uint32_t grid_blocks() { return gridDim.x; }
 
 SCANT_DETAIL_DEVICE uint8_t* shared_memory() {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) uint8_t scant_shared[];  // for wgmma's swizzle
+#else
   extern __shared__ __align__(128) uint8_t scant_shared[];
+#endif
   return scant_shared;
 }
 

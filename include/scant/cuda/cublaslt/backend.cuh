@@ -81,8 +81,20 @@ struct LtOps {
     return refuse_unplanned(bytes, planned.staging_bytes, why);
   }
 
+  static void add_alternatives(const ContextState& state, const MatmulProblem& p, const Plan& prepared,
+                               std::vector<Plan>& plans) {
+    const auto first = read<LtChoice>(prepared.notes);
+    for (const LtChoice& choice : lt_alternatives(*queue_of(state).gpu, p, first)) {
+      Plan& plan = plans.emplace_back(prepared);
+      write(plan.notes, choice);
+      plan.scratch_bytes += choice.workspace_bytes - first.workspace_bytes;
+    }
+  }
+
   static void describe(const ContextState& /*state*/, const MatmulProblem& p, const Plan& plan, Text& text) {
-    describe_lt(text, p, read<LtChoice>(plan.notes).route);
+    const auto choice = read<LtChoice>(plan.notes);
+    describe_lt(text, p, choice.route);
+    if (choice.rank != 0) text.add("; algorithm ", choice.rank + 1, " of the heuristic's list");
   }
 
   static Status run(const ContextState& state, const MatmulProblem& p, const Plan& plan, uint8_t* scratch) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <utility>
 
 #include "scant/cuda/cublaslt/route.hpp"
 
@@ -84,6 +85,15 @@ class LtDescriptors {
   // matrix.
   cublasStatus_t find_algorithm(cublasLtHandle_t handle, int64_t workspace_limit,
                                 cublasLtMatmulHeuristicResult_t& found) {
+    int count = 1;
+    const cublasStatus_t status = find_algorithms(handle, workspace_limit, &found, count);
+    if (status != CUBLAS_STATUS_SUCCESS) return status;
+    return count == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : found.state;
+  }
+
+  // Up to `count` of them, the likeliest first. `count` becomes their number.
+  cublasStatus_t find_algorithms(cublasLtHandle_t handle, int64_t workspace_limit,
+                                 cublasLtMatmulHeuristicResult_t* found, int& count) {
     cublasLtMatmulPreferenceOpaque_t preference{};
     keep(lt_.init_preference(&preference, sizeof preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -98,11 +108,8 @@ class LtDescriptors {
       prefer(attribute, uint32_t{16});
     }
     if (status_ != CUBLAS_STATUS_SUCCESS) return status_;
-    int count = 0;
-    const cublasStatus_t status =
-        lt_.heuristic(handle, &operation_, &a_, &b_, &d_, &d_, &preference, 1, &found, &count);
-    if (status != CUBLAS_STATUS_SUCCESS) return status;
-    return count == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : found.state;
+    const int wanted = std::exchange(count, 0);
+    return lt_.heuristic(handle, &operation_, &a_, &b_, &d_, &d_, &preference, wanted, found, &count);
   }
 
   struct Call {

@@ -65,6 +65,11 @@ struct ExpandOps {
     return LtOps<Lazy>::refit(state, Expansion(p, nullptr).dense, plan);
   }
 
+  static void add_alternatives(const ContextState& state, const MatmulProblem& p, const Plan& prepared,
+                               std::vector<Plan>& plans) {
+    LtOps<Lazy>::add_alternatives(state, Expansion(p, nullptr).dense, prepared, plans);
+  }
+
   static void describe(const ContextState& state, const MatmulProblem& p, const Plan& plan, Text& text) {
     text.add("w as bf16", p.x.format.element != DType::bf16 ? "; copies x as bf16" : "", "; cublaslt ");
     LtOps<Lazy>::describe(state, Expansion(p, nullptr).dense, plan, text);

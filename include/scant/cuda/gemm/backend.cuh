@@ -9,6 +9,7 @@
 #include "scant/cuda/gemm/scaled_gemm.cuh"
 #include "scant/cuda/gemm/scaled_gemv.cuh"
 #include "scant/cuda/gemm/stage.cuh"
+#include "scant/cuda/runtime/tune.cuh"
 
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
@@ -82,6 +83,16 @@ struct MmaOps {
     return refuse_unplanned(plan.scratch_bytes, planned, steps);
   }
 
+  static void add_alternatives(const ContextState& state, const MatmulProblem& p, const Plan& prepared,
+                               std::vector<Plan>& plans) {
+    const std::vector<MmaRoute> routes = mma_candidates(p, p.x.rows, queue_of(state).gpu->card);
+    for (std::size_t i = 1; i < routes.size(); ++i) {
+      Plan& plan = plans.emplace_back(prepared);
+      write(plan.notes, routes[i]);
+      plan.scratch_bytes = place_mma(p, p.x.rows, routes[i], nullptr).bytes;
+    }
+  }
+
   static void describe(const ContextState& /*state*/, const MatmulProblem& p, const Plan& plan, Text& text) {
     describe_mma(text, p, read<MmaRoute>(plan.notes));
   }
@@ -114,9 +125,15 @@ struct MmaOps {
 
 // The three matmul back ends share their repack, so that a weight serves whichever a call goes to.
 template <class BackendOps, int Lazy>
-inline constexpr MatmulKernels matmul_kernels{
-    BackendOps::prepare,          BackendOps::refit,    BackendOps::describe, BackendOps::run,
-    MmaOps<Lazy>::repacked_bytes, MmaOps<Lazy>::repack, write_bias<Lazy>};
+inline constexpr MatmulKernels matmul_kernels{BackendOps::prepare,
+                                              BackendOps::refit,
+                                              BackendOps::describe,
+                                              BackendOps::run,
+                                              MmaOps<Lazy>::repacked_bytes,
+                                              MmaOps<Lazy>::repack,
+                                              write_bias<Lazy>,
+                                              BackendOps::add_alternatives,
+                                              tune<Lazy>};
 
 template <int Lazy = 0>
 Backend mma_backend() {

@@ -18,6 +18,14 @@ struct RuntimeApi {
   decltype(&cudaStreamSynchronize) synchronize_stream;
   decltype(&cudaMemcpyAsync) copy;
   bool (*is_in_use)(int device) = nullptr;  // null counts every device as in use
+  // Only tuning calls these.
+  decltype(&cudaStreamIsCapturing) is_capturing = nullptr;
+  cudaError_t (*device_alloc)(void** memory, std::size_t bytes) = nullptr;
+  decltype(&cudaFree) free_device = nullptr;
+  cudaError_t (*create_event)(cudaEvent_t* event) = nullptr;
+  decltype(&cudaEventDestroy) destroy_event = nullptr;
+  decltype(&cudaEventRecord) record_event = nullptr;
+  decltype(&cudaEventElapsedTime) elapsed = nullptr;
 };
 
 // Whether the process has the device's primary context. Only the driver knows; if it will not say, the answer is yes.
@@ -39,8 +47,22 @@ inline bool has_primary_context(int device) {
 }
 
 inline RuntimeApi linked_runtime() {
-  return {cudaGetDeviceCount, cudaGetDeviceProperties, cudaGetDevice,   cudaSetDevice,      cudaHostAlloc,
-          cudaFreeHost,       cudaStreamSynchronize,   cudaMemcpyAsync, has_primary_context};
+  return {cudaGetDeviceCount,
+          cudaGetDeviceProperties,
+          cudaGetDevice,
+          cudaSetDevice,
+          cudaHostAlloc,
+          cudaFreeHost,
+          cudaStreamSynchronize,
+          cudaMemcpyAsync,
+          has_primary_context,
+          cudaStreamIsCapturing,
+          cudaMalloc,
+          cudaFree,
+          cudaEventCreate,
+          cudaEventDestroy,
+          cudaEventRecord,
+          cudaEventElapsedTime};
 }
 
 // Each entry's name here, and in the library.

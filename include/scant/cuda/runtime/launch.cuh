@@ -6,6 +6,7 @@
 #include SCANT_DETAIL_CUDA_EMULATION
 #else
 #include "scant/cuda/arch/ptx.cuh"
+#include "scant/cuda/arch/sm90a.cuh"
 #endif
 
 #include "scant/cuda/runtime/state.hpp"

@@ -77,6 +77,7 @@ struct GpuState {
   int index;
   Card card;
   std::string name;
+  int64_t l2_bytes = 0;
   cublasLtHandle_t handle = nullptr;
   // In mapped host memory: a kernel writes one only on a fault, and the host reads and clears it with no copy.
   uint64_t* error_words = nullptr;
@@ -145,6 +146,7 @@ inline Result<std::shared_ptr<GpuState>> open_state(const RuntimeApi& runtime, c
   auto state = std::make_shared<GpuState>(runtime, lt, index);
   state->card = {sm, properties.multiProcessorCount, static_cast<int>(lt.version())};
   state->name = properties.name;
+  state->l2_bytes = properties.l2CacheSize;
   SCANT_DETAIL_TRY(checked(op, "cublasLtCreate", lt, lt.create(&state->handle)));
   void* words = nullptr;
   SCANT_DETAIL_TRY(checked(op, "cudaHostAlloc",

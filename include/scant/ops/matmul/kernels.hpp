@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "scant/core/arena.hpp"
 #include "scant/core/executor.hpp"
+#include "scant/ops/matmul/options.hpp"
 #include "scant/ops/quant/kernels.hpp"
 
 namespace scant::detail {
@@ -72,6 +74,11 @@ struct MatmulKernels {
   Result<Operand> (*repack)(const ContextState&, const Matrix& w, uint8_t* storage) = nullptr;
   // The product with K = 0: each row of y is the bias, or zeros.
   Status (*write_bias)(const ContextState&, const MatmulProblem&) = write_bias_on_host;
+  // These two are null on a device that does not tune. The first appends the back end's other plans for this very call.
+  // The second times those of all back ends, of which the first trial is the resolver's choice.
+  void (*add_alternatives)(const ContextState&, const MatmulProblem&, const Plan& prepared,
+                           std::vector<Plan>&) = nullptr;
+  Status (*tune)(const char* op, const Context&, const MatmulProblem&, Plan& best, std::vector<MatmulTrial>&) = nullptr;
 };
 
 // The step that quantizes x, with its outputs in the scratch memory.

@@ -37,7 +37,8 @@ inline Status matmul(const Context& ctx, const MatmulPlan& plan, const Operand& 
   return detail::matmul(ctx, &detail::state_of(plan), x, w, y, options);
 }
 
-// Checks a call and decides its back end, algorithm and workspace size. It reads only an input_scale on the host.
+// Checks a call and decides its back end, algorithm and workspace size. Unless it tunes, it reads only an
+// input_scale on the host.
 inline Result<MatmulPlan> plan_matmul(const Context& ctx, const Operand& x, const Operand& w, const MutView& y,
                                       const MatmulOptions& options = {}) {
   using namespace detail;
@@ -46,12 +47,14 @@ inline Result<MatmulPlan> plan_matmul(const Context& ctx, const Operand& x, cons
   if (state_of(ctx).lent_bytes() == 0) p->max_scratch_bytes = INT64_MAX;  // the workspace is yet to be made
   p->for_fewer_rows = true;
   PlanState state{MatmulSignature(*p), x.rows()};
+  if (options.tune) SCANT_DETAIL_TRY(state.tune(ctx, *p));
   SCANT_DETAIL_TRY(state.main.prepare(ctx, *p));
   if (state.main.min_rows() != 0) {
     p->x.rows = p->y.rows = state.main.min_rows() - 1;
     SCANT_DETAIL_TRY(state.fewer.prepare(ctx, *p));
   }
-  state.workspace_bytes = workspace_for(ctx, max(state.main.scratch_bytes(), state.fewer.scratch_bytes()));
+  state.workspace_bytes = workspace_for(
+      ctx, max(max(state.main.scratch_bytes(), state.fewer.scratch_bytes()), state.tuned.scratch_bytes()));
   return Access::make<MatmulPlan>(std::move(state));
 }
 

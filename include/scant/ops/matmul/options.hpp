@@ -1,6 +1,7 @@
 // The options of matmul().
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "scant/core/view.hpp"
@@ -39,6 +40,17 @@ struct MatmulOptions {
   std::string_view backend{};
   // int8 is faster on the CPU for many rows and GPTQ, FP4 or int8 weights. Other products keep their precision.
   Activations activations = Activations::automatic;
+  // For plan_matmul() on a GPU: time the kernels that could run this very call, and keep the fastest. x, w and the bias
+  // must then be real. It allocates, and waits for the stream. All else ignores it.
+  bool tune = false;
+};
+
+// One candidate that a tuned plan has timed.
+struct MatmulTrial {
+  std::string backend{};  // as it can be forced, such as "cuda/cublaslt"
+  std::string kernel{};
+  double microseconds = 0;  // the median of the last round that it took part in
+  bool chosen = false;
 };
 
 }  // namespace scant

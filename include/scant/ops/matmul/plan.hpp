@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "scant/ops/matmul/checks.hpp"
 
@@ -78,17 +79,38 @@ struct Printer<MatmulSignature> {
   }
 };
 
+// Whether two matrices of one format differ only in their values and in where they lie: their sizes, steps and
+// alignment are the same.
+template <class Byte>
+bool lie_alike(const BasicMatrix<Byte>& a, const BasicMatrix<Byte>& b) {
+  const auto alike = [](const void* p, const void* q) {
+    return (p == nullptr) == (q == nullptr) &&
+           (reinterpret_cast<uintptr_t>(p) - reinterpret_cast<uintptr_t>(q)) % 16 == 0;
+  };
+  return a.format == b.format && a.rows == b.rows && a.stored_rows == b.stored_rows && a.repacked == b.repacked &&
+         alike(a.data, b.data) && a.row_step == b.row_step && a.col_step == b.col_step && alike(a.scale, b.scale) &&
+         a.scale_row_step == b.scale_row_step && a.scale_col_step == b.scale_col_step &&
+         alike(a.global_scale, b.global_scale) && alike(a.zeros, b.zeros) && a.zeros_group_step == b.zeros_group_step &&
+         a.zeros_word_step == b.zeros_word_step && alike(a.g_idx, b.g_idx);
+}
+
 // A plan that outlives its context. All contexts on one kind of device list a family's back ends in the same order, so
 // the place in that list finds the back end again.
 class StoredPlan {
  public:
   Status prepare(const Context& ctx, const MatmulProblem& p) {
-    SCANT_DETAIL_TRY(detail::prepare(ctx, matmul_request("plan_matmul", p), plan_));
+    Plan plan{};
+    SCANT_DETAIL_TRY(detail::prepare(ctx, matmul_request("plan_matmul", p), plan));
+    keep(ctx, p, plan);
+    return {};
+  }
+
+  void keep(const Context& ctx, const MatmulProblem& p, const Plan& plan) {
+    plan_ = plan;
     kernel_ = describe(ctx, p, plan_);
     backend_ = *std::exchange(plan_.backend, nullptr);
     for (const Backend* each = state_of(ctx).begin(); each->kernels != backend_.kernels; ++each)
       place_ += each->family == Ops::matmul ? 1 : 0;
-    return {};
   }
 
   Status restore(const Context& ctx, Plan& plan) const {
@@ -119,6 +141,26 @@ struct PlanState {
   int64_t workspace_bytes = 0;
   StoredPlan main{};
   StoredPlan fewer{};  // for fewer than main.min_rows()
+  std::vector<MatmulTrial> trials{};
+  // The winner of the trials, if that is not `main`. It serves only calls like the one that was timed, whose pointers
+  // are kept for their alignment alone.
+  StoredPlan tuned{};
+  MatmulProblem timed{};
+
+  bool is_tuned() const { return !trials.empty() && !trials[0].chosen; }
+  const StoredPlan& at_max_rows() const { return is_tuned() ? tuned : main; }
+
+  Status tune(const Context& ctx, const MatmulProblem& p) {
+    const auto found = prepare_kernels<MatmulKernels>(ctx, {"plan_matmul", Ops::matmul, p.forced});
+    if (!found.ok() || (*found)->tune == nullptr || p.is_empty()) return found.status();
+    Plan best{};
+    SCANT_DETAIL_TRY((*found)->tune("plan_matmul", ctx, p, best, trials));
+    if (!is_tuned()) return {};
+    tuned.keep(ctx, p, best);
+    timed = p;
+    timed.forced = {};
+    return {};
+  }
 
   // The plan of one call, if it is a call that these were made for.
   Status restore(const Context& ctx, const MatmulProblem& p, Plan& plan) const {
@@ -130,7 +172,12 @@ struct PlanState {
     if (is_forced(p.forced) && !main.backend().answers_to(p.forced))
       return refuse("matmul", "backend \"", p.forced, "\" was requested, but the plan is for \"", name, "\"");
     SCANT_DETAIL_TRY((p.x.rows < main.min_rows() && p.forced != name ? fewer : main).restore(ctx, plan));
-    return p.is_empty() ? Status() : plan.kernels<MatmulKernels>().refit(state_of(ctx), p, plan);
+    if (p.is_empty()) return {};
+    SCANT_DETAIL_TRY(plan.kernels<MatmulKernels>().refit(state_of(ctx), p, plan));
+    const bool was_timed = is_tuned() && lie_alike(p.x, timed.x) && lie_alike(p.w, timed.w) &&
+                           lie_alike(p.y, timed.y) && lie_alike(p.bias, timed.bias);
+    return was_timed && (!is_forced(p.forced) || tuned.backend().answers_to(p.forced)) ? tuned.restore(ctx, plan)
+                                                                                       : Status();
   }
 };
 
@@ -138,15 +185,17 @@ const PlanState& state_of(const MatmulPlan& plan);
 
 }  // namespace detail
 
-// An immutable value that holds no data pointer. It is good for any operands of the planned layouts, alignment, N and
+// An immutable value that refers to no data. It is good for any operands of the planned layouts, alignment, N and
 // K, with up to the planned number of rows, under the same options, in contexts made alike.
 class MatmulPlan {
  public:
-  const char* backend() const { return state_.main.backend().name; }
+  const char* backend() const { return state_.at_max_rows().backend().name; }
   // For people to read: the kernel at max_rows(), and what else each call does, such as swizzling x's scales.
-  const std::string& kernel() const { return state_.main.kernel(); }
+  const std::string& kernel() const { return state_.at_max_rows().kernel(); }
   int64_t max_rows() const { return state_.rows; }
   int64_t workspace_bytes() const { return state_.workspace_bytes; }
+  // What MatmulOptions::tune has timed, the untuned choice first.
+  const std::vector<MatmulTrial>& trials() const { return state_.trials; }
 
  private:
   friend struct detail::Access;

@@ -1,4 +1,4 @@
-// The two CUDA back ends of the attention ops. They differ in the kernels that read all of k and v.
+// The CUDA back ends of the attention ops. They differ in the kernels that read all of k and v.
 #pragma once
 
 #include "scant/cuda/ops/attention/flash.cuh"
@@ -24,7 +24,7 @@ Status with_head_dim(int64_t head_dim, const Use& use) {
 
 template <AttentionKernel Kernel>
 struct AttentionOps {
-  static constexpr bool mma = Kernel == AttentionKernel::mma;
+  static constexpr bool on_tensor_cores = Kernel != AttentionKernel::general;
 
   static int64_t scratch_bytes(const ContextState& state, const AttentionCall& call) {
     return AttentionSteps(call, Kernel, queue_of(state).gpu->card, nullptr).scratch_bytes();
@@ -32,7 +32,7 @@ struct AttentionOps {
 
   static void describe(const ContextState& state, const AttentionCall& call, Text& text) {
     const AttentionSteps s(call, Kernel, queue_of(state).gpu->card, nullptr);
-    text.add(mma ? call.q.dtype() : DType::f32, " products");
+    text.add(on_tensor_cores ? call.q.dtype() : DType::f32, " products");
     if (s.q_copy.present()) text.add("; copies q to align it");
     if (s.k_copy.present()) text.add("; copies k to align it");
     if (s.v_copy.present()) text.add("; copies v to align it");
@@ -40,7 +40,7 @@ struct AttentionOps {
 
   // The means of k's blocks and the parts of the linear state, as far as the pass needs them.
   static Status read_keys(const Queue& queue, const AttentionCall& call, const AttentionSteps& s) {
-    if constexpr (mma) {
+    if constexpr (on_tensor_cores) {
       return with_head_dim(s.head_dim, [&](auto d) { return summarize_keys<decltype(d)::value>(queue, call, s); });
     } else {
       if (s.chooses) SCANT_DETAIL_TRY(pool(queue, s.k, s.keys, s.k_means));
@@ -48,12 +48,18 @@ struct AttentionOps {
     }
   }
 
+  template <class Half>
+  static Status attend_in(const Queue& queue, const AttendParams& p) {
+    if constexpr (Kernel == AttentionKernel::wgmma) {
+      return p.q.first.cols == 64 ? attend_with_wgmma<Half, 64>(queue, p) : attend_with_wgmma<Half, 128>(queue, p);
+    } else {
+      return with_head_dim(p.q.first.cols, [&](auto d) { return attend_with_mma<Half, decltype(d)::value>(queue, p); });
+    }
+  }
+
   static Status attend(const Queue& queue, const AttendParams& p) {
-    if constexpr (mma) {
-      return with_head_dim(p.q.first.cols, [&](auto d) {
-        return p.q.first.format.element == DType::f16 ? attend_in_halves<F16Pair, decltype(d)::value>(queue, p)
-                                                      : attend_in_halves<Bf16Pair, decltype(d)::value>(queue, p);
-      });
+    if constexpr (on_tensor_cores) {
+      return p.q.first.format.element == DType::f16 ? attend_in<F16Pair>(queue, p) : attend_in<Bf16Pair>(queue, p);
     } else {
       return attend_in_f32(queue, p);
     }
@@ -76,9 +82,9 @@ struct AttentionOps {
   }
 
   static Status run(const ContextState& state, const AttentionCall& call, uint8_t* scratch) {
-    if (mma && call.k.shape()[2] > INT32_MAX) {
+    if (on_tensor_cores && call.k.shape()[2] > INT32_MAX) {
       return fail(StatusCode::unsupported, "attention: there are ", call.k.shape()[2],
-                  " keys, but \"cuda/mma\" takes fewer than 2^31; ask for \"cuda/general\"");
+                  " keys, but the tensor cores take fewer than 2^31; ask for \"cuda/general\"");
     }
     return on_device("attention", state, [&](const Queue& queue) {
       return run_steps(queue, call, AttentionSteps(call, Kernel, queue.gpu->card, scratch));
@@ -88,6 +94,17 @@ struct AttentionOps {
   static constexpr AttentionKernels kernels{scratch_bytes, describe, run};
 };
 
+// Null if the card can run the wgmma kernels, and otherwise the reason.
+template <int Lazy>
+const char* wgmma_obstacle(const Queue& queue) {
+  if (queue.gpu->card.sm != 90) return "needs a Hopper card (sm_90)";
+  using Loop = WgmmaLoop<Bf16Pair, 128 + Lazy, 2>;
+  const DeviceScope scope = queue.enter();
+  bool compiled = false;
+  if (compiled_with_wgmma(wgmma_kernel<Loop>, Loop::threads, compiled) == cudaSuccess && compiled) return nullptr;
+  return "needs kernels that were compiled for sm_90a; put 90a in place of 90 in CUDA_ARCHITECTURES";
+}
+
 }  // namespace sla
 
 template <int Lazy = 0>
@@ -96,6 +113,7 @@ void add_attention_backends(ContextState& state) {
   using sla::AttentionOps;
   // Named through the parameter, so that a file which does not ask for attention compiles none of it.
   constexpr auto mma = Lazy == 0 ? AttentionKernel::mma : AttentionKernel::general;
+  constexpr auto wgmma = Lazy == 0 ? AttentionKernel::wgmma : AttentionKernel::general;
   constexpr auto general = Lazy == 0 ? AttentionKernel::general : AttentionKernel::mma;
   AttentionDeclaration takes = declare_everything();
   add_declared(
@@ -108,6 +126,11 @@ void add_attention_backends(ContextState& state) {
   takes.block_k.one_of = {64, 128, 256};
   add_declared(state, {"cuda", "mma", Ops::attention, 2, DeviceKind::cuda, 0, &AttentionOps<mma>::kernels, "cuda/mma"},
                takes);
+  // wgmma has not yet run on a card. It ranks below the back end that takes every call, so only its name chooses it.
+  Backend hopper{"cuda", "wgmma", Ops::attention, 0, DeviceKind::cuda, 0, &AttentionOps<wgmma>::kernels, "cuda/wgmma"};
+  hopper.obstacle = sla::wgmma_obstacle<Lazy>(queue_of(state));
+  takes.head_dim.one_of = {64, 128};
+  add_declared(state, hopper, takes);
 }
 
 }  // namespace SCANT_DETAIL_CUDA_BUILD

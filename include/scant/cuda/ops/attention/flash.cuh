@@ -1,85 +1,73 @@
-// Block-sparse attention on the tensor cores, in the manner of FlashAttention-2, with the linear branch at its end.
+// Block-sparse attention on the tensor cores, with the linear branch at its end.
 #pragma once
 
 #include "scant/cuda/gemm/epilogue.cuh"
-#include "scant/cuda/ops/attention/job.cuh"
-#include "scant/cuda/ops/attention/softmax.cuh"
-#include "scant/cuda/ops/attention/tiles.cuh"
+#include "scant/cuda/ops/attention/keys.cuh"
+#include "scant/cuda/ops/attention/mma_loop.cuh"
+#include "scant/cuda/ops/attention/wgmma_loop.cuh"
 
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 namespace sla {
 
-// Walks the tiles of 64 keys in one list of blocks.
-class KeyTiles {
+// A thread block's work on one query block. Its Loop makes the products, and provides:
+//   Half, Tile, Copy, Softmax  the types that it works with
+//   tiles                      how many it needs for k and v, at the start of shared memory
+//   out                        the warp's rows of the output
+//   sweep()                    adds softmax attention over a source of keys to `out`, not yet divided by its sums
+//   add_product()              waits for the copies, and adds q's place times the first tiles, as [D, D], all in bf16
+template <class Loop>
+class FlashBlock {
  public:
-  static constexpr uint32_t size = 64;
+  using Half = typename Loop::Half;
+  using Tile = typename Loop::Tile;
+  static constexpr int D = Tile::cols;
+  static constexpr int lane_rows = Loop::Softmax::rows;
+  static constexpr int warp_rows = 8 * lane_rows;
+  static constexpr int vectors_at = Loop::tiles * Tile::bytes;  // the bias and z, in f32
+  static constexpr int q_at = static_cast<int>(round_up(vectors_at + 8 * D, Tile::alignment));
 
-  SCANT_DETAIL_DEVICE explicit KeyTiles(const AttendParams& p)
-      : list_(p.lists.row(block_index())), listed_(load<int32_t>(list_)) {}
-
-  SCANT_DETAIL_DEVICE bool is_bad() const { return listed_ < 0; }
-
-  // Moves to the next tile, or stays at the last and returns false. It reads the list one entry ahead.
-  SCANT_DETAIL_DEVICE bool advance(const AttendParams& p) {
-    const auto block = static_cast<uint32_t>(p.keys.size);
-    const uint32_t next = key_ + size;
-    const bool inside = (next & (block - 1)) != 0 && next < static_cast<uint32_t>(p.keys.rows);
-    const bool more = inside || taken_ < p.lists.kept;
-    key_ = inside ? next : (more ? static_cast<uint32_t>(listed_) * block : key_);
-    taken_ += more && !inside ? 1 : 0;
-    listed_ = load<int32_t>(list_ + (taken_ < p.lists.kept ? taken_ : 0));
-    return more;
+  static Grid grid(const AttendParams& p) {
+    const auto rows = static_cast<int>(p.queries.size);
+    return {p.q.count * p.queries.count, rows / warp_rows * 32, q_at + rows / Tile::rows * Tile::bytes};
   }
 
-  SCANT_DETAIL_DEVICE uint32_t first_key() const { return key_; }
-  SCANT_DETAIL_DEVICE int keys(const AttendParams& p) const {
-    return static_cast<int>(min_u32(static_cast<uint32_t>(p.keys.rows) - key_, size));
+  SCANT_DETAIL_DEVICE void run(const AttendParams& p) {
+    wait_for_last_kernel();
+    fetch_queries(p);
+    fetch_vectors(p);
+    if (p.lists.kept != 0) add_sparse(p);
+    wait_copies<0>();
+    sync_block();
+    if (p.state.z.present()) add_linear(p);
+    write(p);
   }
 
  private:
-  const int32_t* list_;
-  int listed_;
-  int taken_ = 0;
-  uint32_t key_ = 0 - size;
-};
-
-// A block takes one query block, and each of its 2 or 4 warps 32 rows: a fragment of k or v then serves four mma, which
-// keeps shared memory from being the limit. At D = 128 the output takes 128 registers and the logits 64, so q stays in
-// shared memory. k and v have a tile each, and one is fetched while the other is multiplied.
-template <class Half, int D>
-class FlashBlock {
- public:
-  using Tile = HalfTile<D>;
-  using Copy = TileCopy<D, 128>;
-  static constexpr int vectors_at = 2 * Tile::bytes;  // the bias and z, in f32
-  static constexpr int q_at = vectors_at + 8 * D;
-
-  static int shared_bytes(int64_t block_q) { return q_at + static_cast<int>(block_q) * Tile::pitch; }
-
   static SCANT_DETAIL_DEVICE void fetch_queries(const AttendParams& p) {
     const Place at(p);
-    fetch_rows(shared_memory() + q_at, p.q.at(at.head).at(at.row, 0), p.q.first.row_step, block_threads(), at.rows);
+    fetch_rows(shared_memory() + q_at, p.q.at(at.head).at(at.row, 0), p.q.first.row_step,
+               block_threads() / (32 / warp_rows), at.rows);
   }
 
   SCANT_DETAIL_DEVICE void add_sparse(const AttendParams& p) {
-    RunningSoftmax softmax;
-    KeyTiles tiles(p);
-    if (!tiles.is_bad()) sweep(p, tiles, softmax);
-    // The four lanes that share four rows write the log-sum-exp of one each.
+    typename Loop::Softmax softmax;
+    ListedKeys<typename Loop::Copy> keys(p, Place(p).head / p.group);
+    if (!keys.is_bad()) loop_.sweep(shared_memory() + q_at, keys, p.scale, softmax);
+    // Of the four lanes that share their rows, each writes the log-sum-exp of one.
     const int own = own_thread() % 4;
     float own_top = 0;
     float own_sum = 0;
     SCANT_DETAIL_CUDA_UNROLL
-    for (int r = 0; r < 4; ++r) {
+    for (int r = 0; r < lane_rows; ++r) {
       const float sum = softmax.sum(r);
-      out_.multiply_row(r, 1 / sum);  // with no keys, NaN
+      loop_.out.multiply_row(r, 1 / sum);  // with no keys, NaN
       own_top = r == own ? softmax.top(r) : own_top;
       own_sum = r == own ? sum : own_sum;
     }
     if (!p.lse.present()) return;
     const Place at(p);
-    if (own_row(own) < at.rows) store_lse(p.lse, at.head, at.row + own_row(own), own_top, own_sum);
+    if (own < lane_rows && own_row(own) < at.rows) store_lse(p.lse, at.head, at.row + own_row(own), own_top, own_sum);
   }
 
   static SCANT_DETAIL_DEVICE void fetch_vectors(const AttendParams& p) {
@@ -95,13 +83,13 @@ class FlashBlock {
 
   // The means take the place of k and v, and each row's weights that of its q.
   SCANT_DETAIL_DEVICE void add_linear(const AttendParams& p) {
-    using Row = TileRow<D>;
+    using Row = TileRow<Tile>;
     uint8_t* shared = shared_memory();
     fetch_rows(shared, p.state.means.at(Place(p).head / p.group).data, 2 * D, D, D);
     SCANT_DETAIL_CUDA_NO_UNROLL
-    for (int iteration = 0; iteration < Row::lanes; ++iteration) {
-      uint8_t* place = own_queries() + Row::row(iteration) * Tile::pitch;
-      Row row(place, Half::dtype);
+    for (int iteration = 0; iteration < warp_rows / Row::in_warp; ++iteration) {
+      const int r = own_thread() / 32 * warp_rows + Row::row(iteration);
+      Row row(shared + q_at, r, Half::dtype);
       const float divisor = row.map(p.feature_map);
       SCANT_DETAIL_CUDA_UNROLL
       for (int i = 0; i < Row::count; i += 4) {
@@ -109,16 +97,9 @@ class FlashBlock {
         SCANT_DETAIL_CUDA_UNROLL
         for (int j = 0; j < 4; ++j) row.at[i + j] *= as_float(z.at[j]);
       }
-      row.store_bf16(place, inverse_of_sum(linear_epsilon * divisor + row.sum()));
+      row.store_bf16(shared + q_at, r, inverse_of_sum(linear_epsilon * divisor + row.sum()));
     }
-    wait_copies<0>();
-    sync_block();
-    SCANT_DETAIL_CUDA_NO_UNROLL
-    for (int step = 0; step < D / 16; ++step) {
-      Words<4> a[2];
-      load_queries(step, a);
-      add_values<Bf16Pair>(shared, step, a);
-    }
+    loop_.add_product(shared + q_at);
     sync_block();
   }
 
@@ -130,9 +111,9 @@ class FlashBlock {
       const int c = 8 * n + own_thread() % 4 * 2;
       const auto bias = load<Words<2>>(shared + vectors_at + 4 * c);
       SCANT_DETAIL_CUDA_UNROLL
-      for (int r = 0; r < 4; ++r) {
-        write_outputs<2>(VectorWriter{Half::dtype, shared + q_at + own_row(r) * Tile::pitch + 2 * c}, [&](int j) {
-          return PlainSum{out_.of(r, 2 * n + j), as_float(bias.at[j])};
+      for (int r = 0; r < lane_rows; ++r) {
+        write_outputs<2>(VectorWriter{Half::dtype, shared + q_at + Tile::at(own_row(r), 2 * c)}, [&](int j) {
+          return PlainSum{loop_.out.of(r, 2 * n + j), as_float(bias.at[j])};
         });
       }
     }
@@ -142,13 +123,12 @@ class FlashBlock {
     const int byte = Tile::byte_of(own_thread());
     SCANT_DETAIL_CUDA_NO_UNROLL
     for (int r = Tile::row_of(own_thread()); r < at.rows; r += block_threads() / Tile::pieces) {
-      const auto piece = load<Words<4>>(shared + q_at + r * Tile::pitch + byte);
+      const auto piece = load<Words<4>>(shared + q_at + Tile::at(r, byte));
       Packed<2, 8>{{piece.at[0], piece.at[1], piece.at[2], piece.at[3]}}.write(
           out.data + (at.row + r) * out.row_step + byte / 2 * out.col_step, out.col_step, 8);
     }
   }
 
- private:
   // The block's head and rows. They are worked out again where they are needed, so that the main loop has the
   // registers.
   struct Place {
@@ -165,9 +145,8 @@ class FlashBlock {
     int rows;
   };
 
-  static SCANT_DETAIL_DEVICE int own_row(int r) { return own_thread() / 32 * 32 + own_thread() % 32 / 4 + 8 * r; }
-  static SCANT_DETAIL_DEVICE uint8_t* own_queries() {
-    return shared_memory() + q_at + own_thread() / 32 * 32 * Tile::pitch;
+  static SCANT_DETAIL_DEVICE int own_row(int r) {
+    return own_thread() / 32 * warp_rows + own_thread() % 32 / 4 + 8 * r;
   }
 
   // Starts and commits the copies of `count` rows. Those past `existing` repeat the last.
@@ -175,101 +154,37 @@ class FlashBlock {
     const int byte = Tile::byte_of(own_thread());
     SCANT_DETAIL_CUDA_NO_UNROLL
     for (int r = Tile::row_of(own_thread()); r < count; r += block_threads() / Tile::pieces) {
-      copy_async_16(to + r * Tile::pitch + byte, from + (r < existing ? r : existing - 1) * step + byte, 16);
+      copy_async_16(to + Tile::at(r, byte), from + (r < existing ? r : existing - 1) * step + byte, 16);
     }
     commit_copies();
   }
 
-  static SCANT_DETAIL_DEVICE void load_queries(int step, Words<4> (&a)[2]) {
-    SCANT_DETAIL_CUDA_UNROLL
-    for (int m = 0; m < 2; ++m)
-      a[m] = load_matrices(own_queries() + 16 * m * Tile::pitch + Tile::rows_first() + 32 * step);
-  }
-
-  template <class Factors>
-  SCANT_DETAIL_DEVICE void add_values(const uint8_t* tile, int step, const Words<4> (&a)[2]) {
-    SCANT_DETAIL_CUDA_UNROLL
-    for (int n = 0; n < D / 16; ++n) {
-      out_.template add<Factors>(
-          n, a, load_matrices_transposed(tile + 16 * step * Tile::pitch + Tile::rows_first() + 32 * n));
-    }
-  }
-
-  SCANT_DETAIL_DEVICE void sweep(const AttendParams& p, KeyTiles& tiles, RunningSoftmax& softmax) {
-    const uint32_t head = Place(p).head / p.group;
-    const Copy k(p.k, head);
-    const Copy v(p.v, head);
-    uint8_t* k_tile = shared_memory();
-    uint8_t* v_tile = k_tile + Tile::bytes;
-    // In a block of two warps, each also makes the copies of a missing one.
-    const auto stand_in = [&](const Copy& x, uint8_t* to) {
-      if (block_threads() == 64) x.start(to, tiles.first_key(), 0, Copy::count, Copy::stride / 2);
-    };
-    tiles.advance(p);
-    k.start(k_tile, tiles.first_key());
-    stand_in(k, k_tile);
-    commit_copies();
-    constexpr int half = Copy::count / 2;
-    SCANT_DETAIL_CUDA_NO_UNROLL
-    for (bool more = true; more;) {
-      wait_copies<0>();
-      sync_block();  // k has come for all, and all are done with v
-      const int keys = tiles.keys(p);
-      stand_in(v, v_tile);
-      RunningSoftmax::Logits s;
-      SCANT_DETAIL_CUDA_UNROLL
-      for (int step = 0; step < D / 16; ++step) {
-        Words<4> a[2];
-        load_queries(step, a);
-        SCANT_DETAIL_CUDA_UNROLL
-        for (int n = 0; n < 4; ++n) {
-          s.template add<Half>(n, a, load_matrices(k_tile + 16 * n * Tile::pitch + Tile::cols_first() + 32 * step));
-        }
-        if (step == 0) v.start(v_tile, tiles.first_key(), 0, half);
-        if (step == D / 128) v.start(v_tile, tiles.first_key(), half, Copy::count);
-      }
-      commit_copies();
-      more = tiles.advance(p);
-      softmax.admit(s, keys, p.scale, out_);
-
-      wait_copies<0>();
-      sync_block();  // v has come for all, and all are done with k
-      stand_in(k, k_tile);
-      SCANT_DETAIL_CUDA_UNROLL
-      for (int step = 0; step < 4; ++step) {
-        Words<4> a[2];
-        softmax.weigh<Half>(s, step, a);
-        add_values<Half>(v_tile, step, a);
-        if (step == 0) k.start(k_tile, tiles.first_key(), 0, half);
-        if (step == 1) k.start(k_tile, tiles.first_key(), half, Copy::count);
-      }
-      commit_copies();
-    }
-  }
-
-  WarpTile<D / 8> out_;
+  Loop loop_;
 };
 
 template <class Half, int D>
 SCANT_DETAIL_KERNEL(128, 2)
 flash_kernel(const AttendParams p) {
-  using Block = FlashBlock<Half, D>;
-  wait_for_last_kernel();
-  Block::fetch_queries(p);
-  Block::fetch_vectors(p);
-  Block block;
-  if (p.lists.kept != 0) block.add_sparse(p);
-  wait_copies<0>();
-  sync_block();
-  if (p.state.z.present()) block.add_linear(p);
-  block.write(p);
+  FlashBlock<MmaLoop<Half, D>>().run(p);
+}
+
+template <class Loop>
+SCANT_DETAIL_WGMMA_KERNEL(Loop::threads, Loop::blocks)
+wgmma_kernel([[maybe_unused]] const AttendParams p) {
+  if constexpr (has_wgmma) FlashBlock<Loop>().run(p);
 }
 
 template <class Half, int D>
-Status attend_in_halves(const Queue& queue, const AttendParams& p) {
-  const Grid grid{p.q.count * p.queries.count, static_cast<int>(p.queries.size),
-                  FlashBlock<Half, D>::shared_bytes(p.queries.size)};
-  return launch_step(queue, flash_kernel<Half, D>, grid, p);
+Status attend_with_mma(const Queue& queue, const AttendParams& p) {
+  return launch_step(queue, flash_kernel<Half, D>, FlashBlock<MmaLoop<Half, D>>::grid(p), p);
+}
+
+template <class Half, int D>
+Status attend_with_wgmma(const Queue& queue, const AttendParams& p) {
+  using One = WgmmaLoop<Half, D, 1>;
+  using Two = WgmmaLoop<Half, D, 2>;
+  return p.queries.size == 64 ? launch_step(queue, wgmma_kernel<One>, FlashBlock<One>::grid(p), p)
+                              : launch_step(queue, wgmma_kernel<Two>, FlashBlock<Two>::grid(p), p);
 }
 
 }  // namespace sla

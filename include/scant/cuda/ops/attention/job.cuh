@@ -9,7 +9,7 @@ namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 namespace sla {
 
-enum class AttentionKernel : uint8_t { mma, general };
+enum class AttentionKernel : uint8_t { mma, wgmma, general };
 
 // Rows cut into blocks, of which the last may be short.
 struct Blocks {
@@ -60,7 +60,7 @@ struct AttentionSteps {
         keys(k.first.rows, block_size(call.pass, kernel, call.block_k, k.first.rows)),
         splits(keys.rows, split_size(kernel, card)),
         memory_(scratch, device_alignment) {
-    const bool mma = kernel == AttentionKernel::mma;
+    const bool mma = kernel != AttentionKernel::general;
     if (mma) {
       q_copy = call.pass != AttentionPass::block_map ? room_to_copy(q) : MutHeads{};
       k_copy = room_to_copy(k);
@@ -111,13 +111,13 @@ struct AttentionSteps {
  private:
   static int64_t block_size(AttentionPass pass, AttentionKernel kernel, int64_t asked, int64_t rows) {
     if (pass == AttentionPass::linear) return 128;  // the call's own may be anything
-    return kernel == AttentionKernel::mma ? asked : min(asked, rows);
+    return kernel != AttentionKernel::general ? asked : min(asked, rows);
   }
 
   // As many splits as are resident at once, since each writes a whole D x D. The tensor cores' kernel also pools, so
   // its splits are whole blocks.
   int64_t split_size(AttentionKernel kernel, const Card& card) const {
-    const bool mma = kernel == AttentionKernel::mma;
+    const bool mma = kernel != AttentionKernel::general;
     const int64_t tiles = ceil_div(head_dim, 64) * ceil_div(head_dim, 64);
     const int64_t resident = int64_t{card.multiprocessors} * (mma ? min(256 / head_dim, 8) : 4);
     const int64_t wanted = max(resident / (mma ? k.count : k.count * tiles), 1);

@@ -41,15 +41,15 @@ class KeySummary {
   }
 
   SCANT_DETAIL_DEVICE void add(const uint8_t* k, uint8_t* v, int keys, DType dtype, FeatureMap map) {
-    using Row = TileRow<D>;
+    using Row = TileRow<Tile>;
     uint8_t* features = shared_memory() + 4 * Tile::bytes;
     SCANT_DETAIL_CUDA_NO_UNROLL
     for (int iteration = 0; iteration < 2; ++iteration) {
       const int r = Row::row(own_thread() / 32 * 2 + iteration);
-      Row row(k + r * Tile::pitch, dtype);
+      Row row(k, r, dtype);
       const float divisor = row.map(map);
-      row.store_bf16(features + r * Tile::pitch, r < keys ? 1 / divisor : 0);
-      if (dtype == DType::f16) Row(v + r * Tile::pitch, DType::f16).store_bf16(v + r * Tile::pitch, 1);
+      row.store_bf16(features, r, r < keys ? 1 / divisor : 0);
+      if (dtype == DType::f16) Row(v, r, DType::f16).store_bf16(v, r, 1);
     }
     sync_block();
     SCANT_DETAIL_CUDA_NO_UNROLL
@@ -102,8 +102,8 @@ summary_kernel(const StateParams p) {
   const int64_t split = place.take(p.splits.count);
   const uint32_t head = place.rest;
   const DType dtype = p.k.first.format.element;
-  const TileCopy<D, Summary::threads> k(p.k, head);
-  const TileCopy<D, Summary::threads> v(p.v, head);
+  const TileCopy<Tile, Summary::threads> k(p.k, head);
+  const TileCopy<Tile, Summary::threads> v(p.v, head);
   const auto stage = [](uint32_t key) { return shared_memory() + ((key & Tile::rows) != 0 ? 2 * Tile::bytes : 0); };
   const auto fetch = [&](uint32_t key) {
     k.start(stage(key), key);

@@ -1,6 +1,7 @@
 // Tiles of 64 rows of 16-bit values in shared memory: how they get there, and how they become features.
 #pragma once
 
+#include "scant/cuda/arch/descriptor.hpp"
 #include "scant/cuda/ops/attention/heads.cuh"
 #include "scant/cuda/runtime/grid.cuh"
 
@@ -9,17 +10,10 @@ inline namespace SCANT_DETAIL_CUDA_BUILD {
 namespace sla {
 
 template <int D>
-struct HalfTile {
+struct TilePieces {
   static constexpr int rows = 64;
-  static constexpr int pieces = D / 8;      // of 16 bytes in a row
-  static constexpr int pitch = 2 * D + 16;  // so that eight rows' pieces cover all banks
-  static constexpr int bytes = rows * pitch;
-
-  // Where a lane points for ldmatrix to read 16 x 16 values: the halves of the rows first, or those of the columns.
-  static SCANT_DETAIL_DEVICE int rows_first() { return own_thread() % 16 * pitch + own_thread() % 32 / 16 * 16; }
-  static SCANT_DETAIL_DEVICE int cols_first() {
-    return (own_thread() % 8 + own_thread() % 32 / 16 * 8) * pitch + own_thread() % 16 / 8 * 16;
-  }
+  static constexpr int cols = D;
+  static constexpr int pieces = D / 8;  // of 16 bytes in a row
 
   // Consecutive threads take a piece each. Eight lanes cover 128 bytes of one row, or where rows are shorter one piece
   // of eight rows.
@@ -29,13 +23,51 @@ struct HalfTile {
   static SCANT_DETAIL_DEVICE int byte_of(int thread) { return (pieces >= 8 ? thread : thread / 8) % pieces * 16; }
 };
 
+// A tile for ldmatrix. In both kinds of tile, at() gives the offset of a row's byte, and rows from 64 on lie in the
+// tiles that follow. Within a tile, going 8 rows down adds 8 times the pitch.
+template <int D>
+struct HalfTile : TilePieces<D> {
+  static constexpr int pitch = 2 * D + 16;  // so that eight rows' pieces cover all banks
+  static constexpr int bytes = 64 * pitch;
+  static constexpr int alignment = 16;
+
+  static SCANT_DETAIL_DEVICE int at(int row, int byte) { return row * pitch + byte; }
+
+  // Where a lane points for ldmatrix to read 16 x 16 values: the halves of the rows first, or those of the columns.
+  static SCANT_DETAIL_DEVICE int rows_first() { return at(own_thread() % 16, own_thread() % 32 / 16 * 16); }
+  static SCANT_DETAIL_DEVICE int cols_first() {
+    return at(own_thread() % 8 + own_thread() % 32 / 16 * 8, own_thread() % 16 / 8 * 16);
+  }
+};
+
+// A tile for wgmma: a swizzled panel for each 64 columns.
+template <int D>
+struct SwizzledTile : TilePieces<D> {
+  static_assert(D % 64 == 0);
+  static constexpr int pitch = MatrixDescriptor::row_bytes;
+  static constexpr int panel_bytes = 64 * pitch;
+  static constexpr int bytes = D / 64 * panel_bytes;
+  static constexpr int alignment = MatrixDescriptor::alignment;
+
+  static SCANT_DETAIL_DEVICE int at(int row, int byte) {
+    return (row >> 6) * bytes + (byte >> 7) * panel_bytes + (row & 63) * pitch + ((byte & 127) ^ (row & 7) << 4);
+  }
+
+  // For a product that sums along the tile's rows, as with q and k; and for one that sums down its columns, as with v.
+  static SCANT_DETAIL_DEVICE MatrixDescriptor along(const uint8_t* tile) {
+    return MatrixDescriptor(shared_address(tile));
+  }
+  static SCANT_DETAIL_DEVICE MatrixDescriptor down(const uint8_t* tile) {
+    return MatrixDescriptor(shared_address(tile), D > 64 ? panel_bytes : 0);
+  }
+};
+
 // One thread's share of the copies of a head's tiles. Rows past the head's end repeat its last: they are as harmless as
 // the tile's own, and the copy needs no branch. All that it keeps is the same for the whole block, which costs no
 // thread a register.
-template <int D, int Threads>
+template <class Tile, int Threads>
 class TileCopy {
  public:
-  using Tile = HalfTile<D>;
   static constexpr int stride = Threads / Tile::pieces;
   static constexpr int count = Tile::rows / stride;
 
@@ -55,7 +87,7 @@ class TileCopy {
     SCANT_DETAIL_CUDA_UNROLL
     for (int i = begin; i < end; ++i) {
       offset = min_u32(offset, last);
-      copy_async_16(tile + (own + i * stride) * Tile::pitch + byte, from + offset, 16);
+      copy_async_16(tile + Tile::at(own, static_cast<int>(byte)) + i * stride * Tile::pitch, from + offset, 16);
       offset += stride * step_;
     }
   }
@@ -95,10 +127,10 @@ Status align(const Queue& queue, Heads& x, const MutHeads& room) {
 }
 
 // A lane's 16 values of one row of a tile, in f32.
-template <int D>
+template <class Tile>
 struct TileRow : Fragment<16> {
   static constexpr int count = 16;
-  static constexpr int lanes = D / count;
+  static constexpr int lanes = Tile::cols / count;
   static constexpr int in_warp = 32 / lanes;
 
   // The lane's row in an iteration. Where a warp takes only four, it takes every other one, to avoid bank conflicts.
@@ -108,11 +140,11 @@ struct TileRow : Fragment<16> {
   }
   static SCANT_DETAIL_DEVICE int channel(int i) { return (own_thread() % 32 / in_warp + i / 8 * lanes) * 8 + i % 8; }
 
-  SCANT_DETAIL_DEVICE TileRow(const uint8_t* from, DType dtype) {
+  SCANT_DETAIL_DEVICE TileRow(const uint8_t* tile, int r, DType dtype) {
     Packed<2, count> raw;
     SCANT_DETAIL_CUDA_UNROLL
     for (int i = 0; i < count; i += 8) {
-      const auto piece = load<Words<4>>(from + 2 * channel(i));
+      const auto piece = load<Words<4>>(tile + Tile::at(r, 2 * channel(i)));
       SCANT_DETAIL_CUDA_UNROLL
       for (int j = 0; j < 4; ++j) raw.at[i / 2 + j] = piece.at[j];
     }
@@ -143,13 +175,13 @@ struct TileRow : Fragment<16> {
     return 1;
   }
 
-  SCANT_DETAIL_DEVICE void store_bf16(uint8_t* to, float factor) const {
+  SCANT_DETAIL_DEVICE void store_bf16(uint8_t* tile, int r, float factor) const {
     SCANT_DETAIL_CUDA_UNROLL
     for (int i = 0; i < count; i += 8) {
       Words<4> piece;
       SCANT_DETAIL_CUDA_UNROLL
       for (int j = 0; j < 4; ++j) piece.at[j] = pack_bf16(at[i + 2 * j] * factor, at[i + 2 * j + 1] * factor);
-      store(to + 2 * channel(i), piece);
+      store(tile + Tile::at(r, 2 * channel(i)), piece);
     }
   }
 };

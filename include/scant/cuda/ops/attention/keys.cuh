@@ -1,0 +1,77 @@
+// Where the loops of attention get their keys. A source of keys walks tiles of 64, and provides:
+//   advance()             moves to the next tile; with none left, it stays and returns false
+//   start_k(), start_v()  start this thread's copies of the tile into shared memory
+//   mask()                which logits of the tile count, as RunningSoftmax::admit() takes it
+#pragma once
+
+#include "scant/cuda/ops/attention/job.cuh"
+#include "scant/cuda/ops/attention/tiles.cuh"
+
+namespace scant::detail::gpu {
+inline namespace SCANT_DETAIL_CUDA_BUILD {
+namespace sla {
+
+// The mask of a tile whose keys may end early.
+struct FirstKeys {
+  SCANT_DETAIL_DEVICE bool hides_any() const { return count < 64; }
+
+  template <class Logits>
+  SCANT_DETAIL_DEVICE void apply(Logits& s) const {
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int r = 0; r < Logits::rows; ++r) s.hide_columns(r, count);
+  }
+
+  int count;
+};
+
+// The keys of the blocks that are listed for this thread block's queries.
+template <class Copy>
+class ListedKeys {
+ public:
+  SCANT_DETAIL_DEVICE ListedKeys(const AttendParams& p, uint32_t head)
+      : p_(p), k_(p.k, head), v_(p.v, head), list_(p.lists.row(block_index())), listed_(load<int32_t>(list_)) {}
+
+  SCANT_DETAIL_DEVICE bool is_bad() const { return listed_ < 0; }
+
+  // It reads the list one entry ahead.
+  SCANT_DETAIL_DEVICE bool advance() {
+    const auto block = static_cast<uint32_t>(p_.keys.size);
+    const uint32_t next = key_ + size;
+    const bool inside = (next & (block - 1)) != 0 && next < static_cast<uint32_t>(p_.keys.rows);
+    const bool more = inside || taken_ < p_.lists.kept;
+    key_ = inside ? next : (more ? static_cast<uint32_t>(listed_) * block : key_);
+    taken_ += more && !inside ? 1 : 0;
+    listed_ = load<int32_t>(list_ + (taken_ < p_.lists.kept ? taken_ : 0));
+    return more;
+  }
+
+  // `part` is as TileCopy::start() takes it.
+  template <class... Part>
+  SCANT_DETAIL_DEVICE void start_k(uint8_t* tile, Part... part) const {
+    k_.start(tile, key_, part...);
+  }
+
+  template <class... Part>
+  SCANT_DETAIL_DEVICE void start_v(uint8_t* tile, Part... part) const {
+    v_.start(tile, key_, part...);
+  }
+
+  SCANT_DETAIL_DEVICE FirstKeys mask() const {
+    return {static_cast<int>(min_u32(static_cast<uint32_t>(p_.keys.rows) - key_, size))};
+  }
+
+ private:
+  static constexpr uint32_t size = 64;
+
+  const AttendParams& p_;
+  Copy k_;
+  Copy v_;
+  const int32_t* list_;
+  int listed_;
+  int taken_ = 0;
+  uint32_t key_ = 0 - size;
+};
+
+}  // namespace sla
+}  // namespace SCANT_DETAIL_CUDA_BUILD
+}  // namespace scant::detail::gpu
