@@ -1,5 +1,6 @@
 // planar_pack, classic_pack, their inverses, gptq_dequantize and gptq_matmul.
 #include "case.hpp"
+#include "layouts.hpp"
 #include "scant/gptq.hpp"
 #include "scant/matmul.hpp"
 
@@ -30,12 +31,6 @@ void pack_or_unpack(Case& c) {
 }
 
 Views layer_parts(Case& c) { return {c.input("qweight"), c.input("qzeros"), c.input("scales"), c.input("g_idx")}; }
-
-scant::Operand layer_of(const Case& c, const Views& parts) {
-  const scant::GptqLayout layout{c.choice<scant::GptqFormat>("format"), c.number<int>("bits"),
-                                 c.number<int64_t>("group_size")};
-  return or_throw(scant::gptq(layout, parts[0], parts[1], parts[2], parts[3]));
-}
 
 void gptq_dequantize(Case& c) {
   const Views parts = layer_parts(c);

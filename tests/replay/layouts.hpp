@@ -4,6 +4,7 @@
 #include <string>
 
 #include "case.hpp"
+#include "scant/gptq.hpp"
 #include "scant/quant.hpp"
 
 namespace replay {
@@ -22,6 +23,13 @@ inline Views parts_of(Case& c, const std::string& data, const std::string& suffi
 inline scant::Operand operand_of(scant::Layout layout, const Views& parts) {
   if (layout.scaling == scant::Scaling::none && !parts[1].present()) return parts[0];
   return scant::or_throw(scant::scaled(layout, parts[0], parts[1], parts[2]));
+}
+
+// From qweight, qzeros, scales and g_idx.
+inline scant::Operand layer_of(const Case& c, const Views& parts) {
+  const scant::GptqLayout layout{c.choice<scant::GptqFormat>("format"), c.number<int>("bits"),
+                                 c.number<int64_t>("group_size")};
+  return scant::or_throw(scant::gptq(layout, parts[0], parts[1], parts[2], parts[3]));
 }
 
 }  // namespace replay
