@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "scant/core/resolver.hpp"
+#include "scant/core/row_spans.hpp"
 #include "scant/ops/lora/batch.hpp"
 #include "scant/ops/lora/kernels.hpp"
 #include "scant/ops/lora/options.hpp"
@@ -15,8 +16,6 @@ inline Status prepare_lora(const char* op, const Context& ctx, std::string_view 
                            uint32_t families = 0) {
   return prepare(ctx, {op, Ops::lora, forced, {families, family_feature_name}}, plan);
 }
-
-inline int64_t last_size(const View& v) { return v.shape()[v.rank() - 1]; }
 
 // The product of the sizes of all axes but the last.
 inline int64_t row_count(const View& v) {
