@@ -37,6 +37,21 @@ inline Status apply_lora(const ContextState& /*state*/, const LoraProblem& p, ui
   return {};
 }
 
+inline Status apply_gains(const ContextState& /*state*/, const LoraGainProblem& p) {
+  for (int64_t m = 0; m < p.to.rows; ++m) {
+    const int64_t id = p.adapters.id_of(m);
+    const SlotState slot = id < 0 ? SlotState() : p.adapters.slot(id);
+    if (slot.side != p.side && p.side == gains_out) continue;
+    const double share = static_cast<double>(p.strength) * static_cast<double>(slot.scale);
+    for (int64_t j = 0; j < p.to.cols; ++j) {
+      const double gain = slot.side == p.side ? static_cast<double>(read<float>(slot.gains + 4 * j)) : 1;
+      const double bias = p.bias.rows != 0 ? value_at(p.bias, 0, j) : 0;
+      write_value(p.to, m, j, static_cast<float>((value_at(p.from, m, j) - bias) * (1 + share * (gain - 1)) + bias));
+    }
+  }
+  return {};
+}
+
 inline int64_t fuse_bytes(const ContextState& /*state*/, const LoraFuseProblem& /*problem*/) { return 0; }
 
 inline Status fuse_lora(const ContextState& /*state*/, const LoraFuseProblem& p, uint8_t* /*scratch*/) {
@@ -51,8 +66,8 @@ inline Status fuse_lora(const ContextState& /*state*/, const LoraFuseProblem& p,
 template <class = void>
 const LoraKernels* lora_kernels() {
   using Requantize = RequantizeOps<requantize_kernels, false>;
-  static constexpr LoraKernels kernels{lora_bytes, apply_lora,        fuse_bytes,     fuse_lora,
-                                       apply_lora, Requantize::bytes, Requantize::run};
+  static constexpr LoraKernels kernels{lora_bytes, apply_lora,  fuse_bytes,        fuse_lora,
+                                       apply_lora, apply_gains, Requantize::bytes, Requantize::run};
   return &kernels;
 }
 

@@ -193,6 +193,11 @@ TEST_P(Allocation, NoneWithAdapters) {
   EXPECT_EQ(allocations_in([&] { return apply_lora(ctx, p.x.view(), base, batch, p.before.view(), options); }), 0);
 
   const TestAdapter adapter = random_adapter(256, 2, 600, 2);
+  const Grid gains = constant_values(DType::f32, 1, 600, 2);
+  const Result<LoraSlot> dora = lora_slot({adapter.a.view(), adapter.b.view(), {}, gains.view().at(0)});
+  ASSERT_TRUE(succeeded(dora));
+  EXPECT_EQ(allocations_in([&] { return apply_lora(ctx, p.x.view(), base, *dora, p.before.view(), options); }), 0);
+
   const LoraSlot slot = adapter.slot();
   LoraFuseOptions fusing;
   fusing.backend = options.backend;

@@ -45,7 +45,8 @@ inline Status status_of_error_word(uint64_t word) {
       return refuse("lora", "ids holds the index ", index, ", but each must be -1 or that of a slot in the table");
     case Fault::slot:
       return refuse("lora", "slot ", index,
-                    " does not fit, but must be set, have the shape of x by y, and a rank within the table's");
+                    " does not fit, but must be set, have the shape of x by y and a rank within the table's, and have "
+                    "gains only if the table's dora and options.scaled_x allow them");
     case Fault::token_id:
       return refuse("lora", "ids holds the index ", index, ", but each must be that of a row of the embedding");
     case Fault::lut_range:

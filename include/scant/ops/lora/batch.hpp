@@ -17,7 +17,8 @@ struct LoraTable {
   // The columns of y that the slots add to. A width of -1 runs to y's end.
   int64_t first_col = 0;
   int64_t cols = -1;
-  Device device{};  // whose memory holds the array
+  Device device{};    // whose memory holds the array
+  bool dora = false;  // whether a slot may have gains, which costs a pass over y
 };
 
 class LoraBatch;

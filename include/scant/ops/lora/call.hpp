@@ -31,6 +31,7 @@ class LoraCall {
         return refuse(op, "w has shape ", Dims{base->rows(), base->cols()}, ", but x ", x.shape(), " and y ", y.shape(),
                       " need ", Dims{shape().out, shape().in}, "; for a weight stored as [in, out], pass transposed()");
       }
+      if (scales_x()) SCANT_DETAIL_TRY(check_scaled_x());
     } else if (options.base.bias.present() || options.base_plan != nullptr) {
       return refuse(op, "options has a ", options.base_plan != nullptr ? "base_plan" : "bias",
                     ", but the call has no base layer");
@@ -50,8 +51,8 @@ class LoraCall {
     if (base == nullptr) return bytes;
     if (options.base_plan != nullptr) return max(bytes, options.base_plan->workspace_bytes());
     const bool flat = as_rows(x).present() && as_rows(y).present();
-    const Result<MatmulPlan> product =
-        plan_matmul(ctx, flat ? as_rows(x) : matrices.x, *base, flat ? as_rows(y) : matrices.y, base_options());
+    const View rows = scales_x() ? View(scaled_rows(matrices)) : (flat ? as_rows(x) : matrices.x);
+    const Result<MatmulPlan> product = plan_matmul(ctx, rows, *base, flat ? as_rows(y) : matrices.y, base_options());
     if (!product.ok()) return product.status();
     return max(bytes, product->workspace_bytes());
   }
@@ -60,10 +61,15 @@ class LoraCall {
     Plan plan;
     SCANT_DETAIL_TRY(prepare(plan));
     const auto& kernels = plan.kernels<LoraKernels>();
-    SCANT_DETAIL_TRY(check_written(op, ctx, "y", y, [this](const char* arg, const Footprint& written) {
+    const auto check_inputs = [this](const char* arg, const Footprint& written) {
       return check_inputs_apart(arg, written);
-    }));
-    SCANT_DETAIL_TRY(check_ids(op, ctx, batch, shape(), y));
+    };
+    SCANT_DETAIL_TRY(check_written(op, ctx, "y", y, check_inputs));
+    if (scales_x()) {
+      SCANT_DETAIL_TRY(check_written(op, ctx, "scaled_x", options.scaled_x, check_inputs));
+      SCANT_DETAIL_TRY(check_apart(op, "y", y, "scaled_x", options.scaled_x));
+    }
+    SCANT_DETAIL_TRY(check_ids(op, ctx, batch, shape(), y, options.scaled_x));
     const ContextState& state = state_of(ctx);
     plan.scratch_bytes = adapter_bytes(plan, first_span(x, y));
     if (base != nullptr) {
@@ -71,10 +77,7 @@ class LoraCall {
       SCANT_DETAIL_TRY(run_plan(op, ctx, plan, [](uint8_t* /*scratch*/) { return Status(); }));
     }
     return for_each_span(x, y, -1, [&](const RowSpan& matrices) {
-      if (base != nullptr) {
-        const PlanState* stored = options.base_plan != nullptr ? &state_of(*options.base_plan) : nullptr;
-        SCANT_DETAIL_TRY(detail::matmul(ctx, stored, matrices.x, *base, matrices.y, base_options()));
-      }
+      if (base != nullptr) SCANT_DETAIL_TRY(run_base(kernels, matrices));
       return run_plan(op, ctx, plan, [&](uint8_t* scratch) {
         for (int64_t part = 0; part < parts() && matrices.y.size() != 0; ++part) {
           const LoraProblem p = problem(matrices, part);
@@ -87,6 +90,50 @@ class LoraCall {
   }
 
  private:
+  // Whether that part of the batch may have gains for this side. The host cannot look into a device's table.
+  bool has_gains(int64_t part, GainSide side) const {
+    if (batch.form == BatchState::Form::tables) return (allowed_sides(batch, part, shape()) & side) != 0;
+    return state_of(batch.slot).side == side;
+  }
+
+  bool scales_x() const { return has_gains(0, gains_in); }
+
+  Status check_scaled_x() const {
+    const MutView& scaled = options.scaled_x;
+    SCANT_DETAIL_TRY(check_output(op, "scaled_x", scaled, ctx.device()));
+    SCANT_DETAIL_TRY(check_shape(op, "scaled_x", scaled, x.shape()));
+    if (scaled.dtype() == x.dtype() && scaled.contiguous()) return {};
+    return refuse(op, "scaled_x is ", scaled.dtype(), " with strides ", scaled.strides(), ", but must be contiguous ",
+                  x.dtype(), ", like x");
+  }
+
+  MutView scaled_rows(const RowSpan& matrices) const {
+    return view(options.scaled_x.data(), x.dtype(), matrices.x.shape()).on(x.device());
+  }
+
+  // The base product under DoRA's gains. They come before any term, which they must not scale.
+  Status run_base(const LoraKernels& kernels, const RowSpan& matrices) const {
+    const auto apply_gains = [&](int64_t part, GainSide side) {
+      if (matrices.y.size() == 0 || !has_gains(part, side)) return Status();
+      const LoraProblem p = problem(matrices, part);
+      LoraGainProblem gains{side, as_input(p.y), p.y, {}, p.adapters, p.x.cols, p.y.cols, p.strength};
+      if (side == gains_in) {
+        gains.from = p.x;
+        gains.to = matrix_of(scaled_rows(matrices));
+      } else if (options.base.bias.present()) {
+        const int64_t first = batch.tables[part].first_col;
+        gains.bias = row_matrix(options.base.bias.slice(0, first, first + p.y.cols));
+      }
+      return gains.to.cols == 0 ? Status() : kernels.apply_gains(state_of(ctx), gains);
+    };
+    SCANT_DETAIL_TRY(apply_gains(0, gains_in));
+    const PlanState* stored = options.base_plan != nullptr ? &state_of(*options.base_plan) : nullptr;
+    const View rows = scales_x() ? View(scaled_rows(matrices)) : matrices.x;
+    SCANT_DETAIL_TRY(detail::matmul(ctx, stored, rows, *base, matrices.y, base_options()));
+    for (int64_t part = 0; part < parts(); ++part) SCANT_DETAIL_TRY(apply_gains(part, gains_out));
+    return {};
+  }
+
   Status check_inputs_apart(const char* arg, const Footprint& written) const {
     SCANT_DETAIL_TRY(check_apart(op, arg, written, embeddings != nullptr ? "tokens" : "x", x));
     if (embeddings != nullptr) SCANT_DETAIL_TRY(check_apart(op, arg, written, "embeddings", *embeddings));
@@ -95,7 +142,8 @@ class LoraCall {
   }
 
   BatchShape shape() const {
-    return {x.shape()[0], embeddings != nullptr ? embeddings->shape()[0] : last_size(x), last_size(y), adds};
+    const int64_t in = embeddings != nullptr ? embeddings->shape()[0] : last_size(x);
+    return {x.shape()[0], in, last_size(y), adds, base != nullptr, options.scaled_x.present()};
   }
 
   int64_t parts() const { return adds && batch.is_empty_slot() ? 0 : batch.parts(); }
@@ -134,6 +182,7 @@ class LoraCall {
       a.run = matrices.item < 0 ? p.y.rows / items : p.y.rows;
       a.count = table.count;
       a.max_rank = table.max_rank;
+      a.allowed_sides = allowed_sides(batch, part, shape());
       a.table = table.slots;
       a.id_step = byte_step(batch.ids, 0);
       a.ids = static_cast<const uint8_t*>(batch.ids.data()) + max(matrices.item, 0) * a.id_step;

@@ -24,6 +24,11 @@ inline int64_t row_count(const View& v) {
   return rows;
 }
 
+template <class Void>
+auto row_matrix(const BasicView<Void>& vector) {
+  return matrix_of(view(vector.data(), vector.dtype(), {1, vector.size()}, {0, vector.strides()[0]}));
+}
+
 inline int64_t table_columns(const LoraTable& table, int64_t out) {
   return table.cols == -1 ? out - table.first_col : table.cols;
 }
@@ -34,7 +39,31 @@ struct BatchShape {
   int64_t in;
   int64_t out;
   bool adds;  // to what y holds; otherwise the adapters write all of y
+  bool has_base;
+  bool has_scaled_x;
 };
+
+// The sides whose gains the call can apply for one part of its batch. All tables share one base product, and so one x.
+inline uint8_t allowed_sides(const BatchState& batch, int64_t part, const BatchShape& need) {
+  const bool has_tables = batch.form == BatchState::Form::tables;
+  if (!need.has_base || (has_tables && !batch.tables[part].dora)) return no_gains;
+  const bool is_alone = !has_tables || (batch.table_count == 1 && table_columns(batch.tables[0], need.out) == need.out);
+  return need.has_scaled_x && is_alone ? uint8_t{gains_out | gains_in} : uint8_t{gains_out};
+}
+
+// Gains on the same columns would multiply, where the effects of tables are to be added.
+inline Status check_dora_tables(const char* op, const BatchState& batch, int64_t out) {
+  for (int64_t i = 1; i < batch.table_count; ++i) {
+    for (int64_t j = 0; j < i; ++j) {
+      const LoraTable& a = batch.tables[i];
+      const LoraTable& b = batch.tables[j];
+      const int64_t end = min(a.first_col + table_columns(a, out), b.first_col + table_columns(b, out));
+      if (a.dora && b.dora && max(a.first_col, b.first_col) < end)
+        return refuse(op, "tables ", j, " and ", i, " share columns of y, but then only one may have dora set");
+    }
+  }
+  return {};
+}
 
 inline Status check_table(const char* op, const LoraTable& table, int64_t index, Device device, int64_t out) {
   if (table.count < 0 || table.count > INT32_MAX || (table.count != 0 && table.slots == nullptr)) {
@@ -62,6 +91,7 @@ inline Status check_tables(const char* op, const BatchState& batch, Device devic
   }
   for (int64_t i = 0; i < batch.table_count; ++i)
     SCANT_DETAIL_TRY(check_table(op, batch.tables[i], i, device, need.out));
+  SCANT_DETAIL_TRY(check_dora_tables(op, batch, need.out));
   const int64_t columns = table_columns(batch.tables[0], need.out);
   if (need.adds || (batch.table_count == 1 && columns == need.out)) return {};
   return refuse(op, "the batch has ", batch.table_count, " tables, the first with ", columns,
@@ -86,7 +116,9 @@ inline Status check_batch(const char* op, const BatchState& batch, Device device
                     " items, but must have a multiple of Lb = ", leaf.a.shape()[0]);
     }
   }
-  return check_slot(op, first_slot(batch), device, need.in, need.out);
+  const SlotState first = first_slot(batch);
+  SCANT_DETAIL_TRY(check_slot(op, first, device, need.in, need.out));
+  return check_gains(op, first, allowed_sides(batch, 0, need));
 }
 
 inline Status check_named_slot(const char* op, const LoraTable& table, int64_t index, int64_t id, Device device,
@@ -121,7 +153,7 @@ inline Status check_apart(const char* op, const char* arg, const Footprint& writ
 
 // On the host: the ids, and the slots that they name.
 inline Status check_ids(const char* op, const Context& ctx, const BatchState& batch, const BatchShape& need,
-                        const Footprint& y) {
+                        const Footprint& y, const Footprint& scaled_x) {
   const Device device = ctx.device();
   if (batch.form != BatchState::Form::tables || device.kind() != DeviceKind::cpu) return {};
   const int64_t step = byte_step(batch.ids, 0);
@@ -136,7 +168,9 @@ inline Status check_ids(const char* op, const Context& ctx, const BatchState& ba
       }
       if (table.slots[id].empty()) continue;
       SCANT_DETAIL_TRY(check_named_slot(op, table, i, id, device, need));
+      SCANT_DETAIL_TRY(check_gains(op, state_of(table.slots[id]), allowed_sides(batch, i, need)));
       SCANT_DETAIL_TRY(check_apart(op, "y", y, state_of(table.slots[id])));
+      if (need.has_scaled_x) SCANT_DETAIL_TRY(check_apart(op, "scaled_x", scaled_x, state_of(table.slots[id])));
       SCANT_DETAIL_TRY(check_apart(op, "the workspace", state_of(ctx).lent(), state_of(table.slots[id])));
     }
   }

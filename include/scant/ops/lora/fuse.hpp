@@ -13,9 +13,9 @@ inline bool is_same_view(const View& a, const View& b) {
   return a.data() == b.data() && a.dtype() == b.dtype() && a.shape() == b.shape() && a.strides() == b.strides();
 }
 
-template <class Void>
-auto row_matrix(const BasicView<Void>& vector) {
-  return matrix_of(view(vector.data(), vector.dtype(), {1, vector.size()}, {0, vector.strides()[0]}));
+// An adapter that adds nothing to a host weight [out, in], so that fusing it only converts the weight.
+inline LoraSlot zero_slot(int64_t out, int64_t in) {
+  return Access::make<LoraSlot>(SlotState{{}, {}, {}, in, out, 0, 1.0F, Device{}, true});
 }
 
 // What every fuse checks. The problem has no weights yet.
@@ -25,6 +25,7 @@ inline Result<LoraFuseProblem> check_fuse(const char* op, Device device, const O
   LoraFuseProblem p;
   p.slot = state_of(slot);
   SCANT_DETAIL_TRY(check_slot(op, p.slot, device, w.cols(), w.rows()));
+  SCANT_DETAIL_TRY(check_gains(op, p.slot, no_gains));
   SCANT_DETAIL_TRY(check_finite(op, "strength", options.strength));
   p.slot.scale *= options.strength;
   SCANT_DETAIL_TRY(check_finite(op, "strength times the slot's scale", p.slot.scale));

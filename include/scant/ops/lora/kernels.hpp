@@ -16,6 +16,7 @@ struct RowAdapters {
   int64_t run = 1;  // consecutive rows that share an id
   int64_t count = 0;
   int64_t max_rank = 0;
+  uint8_t allowed_sides = no_gains;
   // With a table.
   const LoraSlot* table = nullptr;
   const uint8_t* ids = nullptr;  // i32, at any alignment; null for a leaf
@@ -41,7 +42,7 @@ struct RowAdapters {
 
   // Whether a filled slot of the table may be used. A device's kernels must ask this, and check the id's range.
   SCANT_DETAIL_SHARED bool fits(const SlotState& s, int64_t in, int64_t out) const {
-    return s.in == in && s.out == out && s.rank >= 0 && s.rank <= max_rank;
+    return s.in == in && s.out == out && s.rank >= 0 && s.rank <= max_rank && (s.side & ~allowed_sides) == 0;
   }
 };
 
@@ -55,6 +56,20 @@ struct LoraProblem {
   bool accumulate = false;
   // For embed(): [in, out]. Then y[m] = embeddings[x[m]] + strength * scale * (A[x[m]] B + C).
   Matrix embeddings;
+};
+
+// to[m, j] = (from[m, j] - bias[j]) * g + bias[j], where g = 1 + strength * scale * (gains[j] - 1), in f32 and rounded
+// once. For the outputs `to` is `from`, and a row whose slot has no such gains is not touched. For the inputs it is
+// copied.
+struct LoraGainProblem {
+  GainSide side = no_gains;
+  Matrix from;
+  MutMatrix to;
+  Matrix bias;  // no rows if absent
+  RowAdapters adapters;
+  int64_t in = 0;  // of the slots
+  int64_t out = 0;
+  float strength = 1;
 };
 
 // fused[n, k] = w[n, k] + scale * sum over j of A[k, j] B[j, n], and fused_bias = bias + scale * C; each summed in f32
@@ -94,6 +109,7 @@ struct LoraKernels {
   int64_t (*fuse_bytes)(const ContextState&, const LoraFuseProblem&);
   Status (*fuse)(const ContextState&, const LoraFuseProblem&, uint8_t* scratch);
   Status (*embed)(const ContextState&, const LoraProblem&, uint8_t* scratch);  // with the scratch of apply()
+  Status (*apply_gains)(const ContextState&, const LoraGainProblem&);
   // Null in a back end that declares no quantized family.
   int64_t (*requantize_bytes)(const ContextState&, const QuantizedFuseProblem&) = nullptr;
   Status (*requantize)(const ContextState&, const QuantizedFuseProblem&, uint8_t* scratch, UpdateSums&) = nullptr;

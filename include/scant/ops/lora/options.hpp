@@ -19,6 +19,8 @@ struct LoraOptions {
   const MatmulPlan* base_plan = nullptr;
   // A back end's name, to force it. It holds for the base product too, unless base.backend is set.
   std::string_view backend{};
+  // For slots with in_gains: contiguous memory of x's shape and dtype, where the call puts x times the gains.
+  MutView scaled_x{};
 };
 
 struct LoraFuseOptions {

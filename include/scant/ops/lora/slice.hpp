@@ -30,8 +30,11 @@ inline Result<LoraSlot> sliced(const LoraSlot& slot, SliceAxis axis, int64_t beg
   const View a = factor_view(whole.a, whole.in, whole.rank, whole.device);
   const View b = factor_view(whole.b, whole.rank, whole.out, whole.device);
   const View c = whole.c.data != nullptr ? factor_view(whole.c, 1, whole.out, whole.device).at(0) : View();
-  return Access::make<LoraSlot>(range.along_n() ? slot_of(a, range.cut(b, 1), range.cut(c, 0), whole.scale)
-                                                : slot_of(range.cut(a, 0), b, begin == 0 ? c : View(), whole.scale));
+  SlotState part = range.along_n() ? slot_of(a, range.cut(b, 1), range.cut(c, 0), whole.scale)
+                                   : slot_of(range.cut(a, 0), b, begin == 0 ? c : View(), whole.scale);
+  part.side = whole.side;
+  part.gains = whole.side == (range.along_n() ? gains_out : gains_in) ? whole.gains + 4 * begin : whole.gains;
+  return Access::make<LoraSlot>(part);
 }
 
 }  // namespace scant

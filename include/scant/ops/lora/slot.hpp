@@ -17,6 +17,10 @@ struct LoraFactors {
   View a{};
   View b{};
   View c{};
+  // DoRA's factors for the base weight's outputs [out] or its inputs [in], as contiguous f32; at most one of the two.
+  // With them the term also has x (W' - W)^T, where W' is W with its rows or its columns times the gains.
+  View out_gains{};
+  View in_gains{};
 };
 
 // Lb adapters side by side, as a loradict holds them: a [Lb, in, r], b [Lb, r, out] and perhaps c [Lb, out].
@@ -43,6 +47,9 @@ struct Factor {
   Matrix matrix(int64_t rows, int64_t cols) const { return {data, rows, cols, row_step, col_step, unscaled(dtype)}; }
 };
 
+// Which side of the base weight a slot's gains are for. They are bits, so that a call can allow several.
+enum GainSide : uint8_t { no_gains = 0, gains_out = 1, gains_in = 2 };
+
 // All zero bytes are an empty slot, so a table may be cleared with memset.
 struct SlotState {
   Factor a;  // [in, rank]
@@ -54,7 +61,10 @@ struct SlotState {
   float scale = 0;
   Device device;
   bool filled = false;
+  GainSide side = no_gains;
+  const uint8_t* gains = nullptr;  // contiguous f32, at any alignment
 
+  int64_t gain_count() const { return side == no_gains ? 0 : (side == gains_out ? out : in); }
   Matrix a_matrix() const { return a.matrix(in, rank); }
   Matrix b_matrix() const { return b.matrix(rank, out); }
   Matrix c_matrix() const { return c.matrix(1, out); }
@@ -140,7 +150,30 @@ inline Status check_apart(const char* op, const char* written_arg, const Footpri
   };
   SCANT_DETAIL_TRY(check("A", slot.a, slot.in, slot.rank));
   SCANT_DETAIL_TRY(check("B", slot.b, slot.rank, slot.out));
-  return check("C", slot.c, 1, slot.out);
+  SCANT_DETAIL_TRY(check("C", slot.c, 1, slot.out));
+  return check_apart(op, written_arg, written, "the gains", Footprint(slot.gains, 4 * slot.gain_count()));
+}
+
+inline Status add_gains(const char* op, const LoraFactors& factors, SlotState& slot) {
+  const bool of_inputs = factors.in_gains.present();
+  const View& gains = of_inputs ? factors.in_gains : factors.out_gains;
+  if (!gains.present()) return {};
+  if (of_inputs && factors.out_gains.present()) return refuse(op, "out_gains and in_gains are given, but one may be");
+  const char* arg = of_inputs ? "in_gains" : "out_gains";
+  slot.side = of_inputs ? gains_in : gains_out;
+  slot.gains = static_cast<const uint8_t*>(gains.data());
+  SCANT_DETAIL_TRY(check_input(op, arg, gains, slot.device));
+  SCANT_DETAIL_TRY(check_shape(op, arg, gains, {slot.gain_count()}));
+  if (gains.dtype() == DType::f32 && gains.contiguous()) return {};
+  return refuse(op, arg, " is ", gains.dtype(), " with strides ", gains.strides(), ", but must be contiguous f32");
+}
+
+// `allowed` has the sides that the call can apply.
+inline Status check_gains(const char* op, const SlotState& slot, int allowed) {
+  if ((slot.side & ~allowed) == 0) return {};
+  return refuse(op, "a slot has DoRA's ", slot.side == gains_in ? "in_gains" : "out_gains",
+                ", but only apply_lora() with a w takes gains, and from a table only if that has dora set",
+                slot.side == gains_in ? "; in_gains also need options.scaled_x, and no second table or part of y" : "");
 }
 
 // A slot that an op takes by itself, for a layer with these widths.
@@ -158,7 +191,9 @@ inline Status check_slot(const char* op, const SlotState& slot, Device device, i
 inline Result<LoraSlot> lora_slot(const LoraFactors& factors, float scale = 1) {
   SCANT_DETAIL_TRY(detail::check_factors("lora_slot", factors.a, factors.b, factors.c, 0));
   SCANT_DETAIL_TRY(detail::check_finite("lora_slot", "scale", scale));
-  return detail::Access::make<LoraSlot>(detail::slot_of(factors.a, factors.b, factors.c, scale));
+  detail::SlotState slot = detail::slot_of(factors.a, factors.b, factors.c, scale);
+  SCANT_DETAIL_TRY(detail::add_gains("lora_slot", factors, slot));
+  return detail::Access::make<LoraSlot>(slot);
 }
 
 // Adapter `index` of a leaf.

@@ -5,6 +5,7 @@ namespace lora {
 #include "scant/cpu/ops/lora/squares.inl"
 #include "scant/cpu/ops/lora/expand.inl"
 #include "scant/cpu/ops/lora/apply.inl"
+#include "scant/cpu/ops/lora/gains.inl"
 #include "scant/cpu/ops/lora/fuse.inl"
 #include "scant/cpu/ops/lora/requantize.inl"
 // clang-format on
@@ -13,8 +14,8 @@ template <CpuFeatures Features>
 const LoraKernels* kernels() {
   static constexpr RequantizeKernels requantize{UpdatedLines::bytes, measure_patch, compare_patch, round_patch};
   using Requantize = RequantizeOps<requantize, true>;
-  static constexpr LoraKernels all{lora_apply_bytes,    apply<shrink>,     lora_fuse_bytes, fuse<Features>,
-                                   apply<look_up_rows>, Requantize::bytes, Requantize::run};
+  static constexpr LoraKernels all{lora_apply_bytes,    apply<shrink>, lora_fuse_bytes,   fuse<Features>,
+                                   apply<look_up_rows>, apply_gains<>, Requantize::bytes, Requantize::run};
   return &all;
 }
 }  // namespace lora

@@ -3,10 +3,12 @@
 //   shrink     x A, with K split over blocks
 //   add_parts  unless they are so few that update adds them
 //   update     y += scale * (x A B + C)
+// DoRA's gains take one more, before the base product for its inputs or after it for its outputs.
 #pragma once
 
 #include "scant/cuda/formats/staging.hpp"
 #include "scant/cuda/ops/lora/f32.cuh"
+#include "scant/cuda/ops/lora/gains.cuh"
 #include "scant/cuda/ops/lora/shrink.cuh"
 #include "scant/cuda/ops/lora/update.cuh"
 
@@ -172,10 +174,25 @@ class LoraOps {
     return on_device(op, state, [&](const Queue& /*queue*/) { return run(op, state, p, scratch); });
   }
 
+  static Status apply_gains(const ContextState& state, const LoraGainProblem& p) {
+    const char* op = "apply_lora";
+    SCANT_DETAIL_TRY(check_sizes(op, p.to.rows, p.in, p.out));
+    const GainParams params{Segments(p.adapters, p.to.rows, p.in, p.out, segment_rows, state.device()),
+                            GridMapping(p.to.rows, ceil_div(p.to.cols, GainParams::width)),
+                            elements_of(p.from),
+                            p.bias.rows != 0 ? elements_of(p.bias) : Factor(),
+                            p.to,
+                            p.strength,
+                            p.side};
+    return on_device(op, state, [&](const Queue& queue) {
+      return launch(op, queue, gains_kernel<Lazy>, starting_early(params.mapping.grid()), params);
+    });
+  }
+
   static int64_t fuse_bytes(const ContextState& /*state*/, const LoraFuseProblem& /*problem*/) { return 0; }
 
  public:
-  static constexpr LoraKernels kernels{apply_bytes, apply, fuse_bytes, fuse, apply};
+  static constexpr LoraKernels kernels{apply_bytes, apply, fuse_bytes, fuse, apply, apply_gains};
 };
 
 template <int Lazy = 0>

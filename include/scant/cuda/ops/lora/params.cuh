@@ -56,6 +56,7 @@ struct Segments : RowGroups {
     slot.in = load<int64_t>(&from->in);
     slot.out = load<int64_t>(&from->out);
     slot.rank = load<int64_t>(&from->rank);
+    slot.side = load<GainSide>(&from->side);
     const auto* where = reinterpret_cast<const uint32_t*>(&from->device);
     const uint32_t elsewhere = (load<uint32_t>(where) ^ device[0]) | (load<uint32_t>(where + 1) ^ device[1]);
     const RowAdapter found{load_factor(&from->a),       load_factor(&from->b),     load_factor(&from->c),
@@ -63,6 +64,15 @@ struct Segments : RowGroups {
     if (!found.adds) return {};
     if (elsewhere == 0 && adapters.fits(slot, in, out)) return found;
     return {{}, {}, {}, 0, as_float(f32_nan), true, Fault::slot};
+  }
+
+  // Null unless the slot fits and has gains for this side.
+  SCANT_DETAIL_DEVICE const uint8_t* gains(int32_t id, GainSide side) const {
+    if (adapters.ids == nullptr) return adapters.first.gains;
+    const RowAdapter found = adapter(id);
+    if (!found.adds || found.fault != Fault::none) return nullptr;
+    const SlotState* from = &detail::state_of(adapters.table[id]);
+    return load<GainSide>(&from->side) == side ? load<const uint8_t*>(&from->gains) : nullptr;
   }
 
   RowAdapters adapters;
