@@ -15,12 +15,17 @@ using scant::or_throw;
 class Loader {
  public:
   Loader(const scant::Context& ctx, const Source& source, const Format& format)
-      : ctx_(ctx), source_(source), format_(format), checkpoint_(or_throw(scant::io::Checkpoint::open(source.folder))) {
-    if (source.adapter.empty()) return;
-    adapter_ = std::make_shared<scant::io::Adapter>(or_throw(scant::io::Adapter::open(source.adapter)));
-  }
+      : ctx_(ctx),
+        source_(source),
+        format_(format),
+        checkpoint_(or_throw(scant::io::Checkpoint::open(source.folder))) {}
 
   Model load(const Config& config) {
+    if (!source_.adapter.empty()) {
+      scant::io::AdapterOptions options;
+      options.tied_head = config.tied && !has_own_head() ? "lm_head" : "";
+      adapter_ = std::make_shared<scant::io::Adapter>(or_throw(scant::io::Adapter::open(source_.adapter, options)));
+    }
     const int64_t width = config.width;
     Model model;
     model.config = config;

@@ -90,7 +90,21 @@ void read_safetensors() {
 
 void touch_entry(const io::AdapterEntry& entry) {
   const io::AdapterParts& p = entry.parts();
-  for (const View& v : {p.down, p.up, p.up_bias, p.magnitude, p.diff, p.diff_bias, p.weight, p.bias}) touch(v);
+  for (const View& v :
+       {p.down, p.up, p.up_bias, p.magnitude, p.diff, p.diff_bias, p.weight, p.bias, p.tokens, p.token_rows})
+    touch(v);
+  require(p.tokens.size() == (p.token_rows.present() ? p.token_rows.shape()[0] : 0), "each trained token has an id");
+  for (int i = 0; i < 2 && p.product != nullptr; ++i) {
+    const io::ProductFactor& f = i == 0 ? p.product->w1 : p.product->w2;
+    for (const View& v : {f.whole, f.up, f.down, f.core}) touch(v);
+    require(f.whole.present() ? f.whole.rank() == 2 : f.up.shape()[1] == f.down.shape()[0], "a factor is a matrix");
+  }
+  // An empty stack may claim any number of experts.
+  if (p.experts != 0 && p.up.size() != 0) {
+    const Result<io::ExpertSlots> experts =
+        entry.expert_slots({p.experts, p.up.shape()[1], p.down.shape()[2]}, {1, false});
+    require(experts.ok() && experts->slots().back().rank() == p.down.shape()[1], "each expert has a slot");
+  }
   require(std::isfinite(p.scale), "a scale is finite");
   const Result<LoraSlot> slot = entry.slot();
   require(entry.is_plain() || !slot.ok(), "a slot leaves nothing out");
@@ -98,11 +112,12 @@ void touch_entry(const io::AdapterEntry& entry) {
 
 void read_adapter() {
   io::AdapterOptions options;
+  options.tied_head = "lm_head";
   Result<io::Adapter> adapter = io::Adapter::open(folder, options);
   options.skip_unsupported = true;
   if (adapter.code() == StatusCode::unsupported) adapter = io::Adapter::open(folder, options);
   if (!accepted(adapter.status())) return;
-  std::vector<io::Module> modules{"m", "h.0.q", {"m", io::Component::text_encoder}};
+  std::vector<io::Module> modules{"m", "h.0.q", "lm_head", "m.modulation", {"m", io::Component::text_encoder}};
   modules.insert(modules.end(), adapter->stems().begin(), adapter->stems().end());
   require(adapter->unreached(modules).size() < std::max<std::size_t>(adapter->stems().size(), 1),
           "stems reach entries");

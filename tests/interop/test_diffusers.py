@@ -37,6 +37,7 @@ def save_for_kohya(unet, folder):
         (save_for_the_model, {"use_rslora": True, **UNEVEN}),
         (save_as_older_scripts_do, {"lora_alpha": 4}),
         (save_for_kohya, {"lora_alpha": 4}),
+        (save_for_kohya, {"lora_alpha": 4, "use_dora": True}),
     ],
 )
 def test_a_saved_adapter_gives_its_layer_outputs(client, tmp_path, save, settings):

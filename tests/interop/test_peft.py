@@ -9,11 +9,20 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from adapter_models import adapted_layers, check_layers, pretend_training
+from adapter_models import IMAGES, SMALL_LAYERS, adapted_layers, check_layers, pretend_training, small_network
 from harness import EXACT_OPERANDS, relative_error
 from huggingface_hub import snapshot_download
-from peft import LoraConfig, MontecloraConfig, PeftModel, VeloraConfig, get_peft_model
-from safetensors.torch import save_file
+from peft import (
+    LoHaConfig,
+    LoKrConfig,
+    LoraConfig,
+    MontecloraConfig,
+    PeftModel,
+    TrainableTokensConfig,
+    VeloraConfig,
+    get_peft_model,
+)
+from safetensors.torch import load_file, save_file
 
 TOKENS = torch.tensor([[464, 2068, 7586, 21831, 18045], [625, 262, 16931, 3290, 50256]])
 # "^c_fc" and "proj" must match nothing.
@@ -43,12 +52,12 @@ def load(checkpoint):
     return lambda: transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
 
 
-def saved(model, folder, seed=0, **settings):
+def saved(model, folder, seed=0, config=None, **settings):
     """The model with a trained adapter, which is also in the folder."""
     usual = {"r": 4, "lora_alpha": 12, "target_modules": ["c_attn", "c_proj", "c_fc"]}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # on fan_in_fan_out, tied tables and saved embeddings
-        adapted = get_peft_model(model, LoraConfig(**usual | settings))
+        adapted = get_peft_model(model, config or LoraConfig(**usual | settings))
         pretend_training(adapted, seed)
         adapted.save_pretrained(folder)
     return adapted
@@ -118,9 +127,141 @@ def test_a_small_llama_with_new_tokens_or_saved_modules(client, tmp_path, vocabu
     check_layers(client, tmp_path / "adapter", tmp_path / "untied.safetensors", layers, lambda: model(tokens))
 
 
-def test_every_field_of_pefts_config_is_decided():
+@pytest.mark.parametrize(
+    ("vocabulary", "tied", "config"),
+    [
+        (50, False, LoraConfig(target_modules=["q_proj"], trainable_token_indices=[7, 3, 49])),
+        (50, True, LoraConfig(target_modules=["q_proj"], trainable_token_indices=[7, 3, 49])),
+        (54, False, LoraConfig(target_modules=["q_proj"], trainable_token_indices=[53, 50])),
+        (54, True, LoraConfig(target_modules=["q_proj"], trainable_token_indices={"embed_tokens": [53, 50]})),
+        (
+            50,
+            True,
+            LoraConfig(target_modules=["q_proj"], trainable_token_indices={"embed_tokens": [1], "lm_head": [2]}),
+        ),
+        (50, True, TrainableTokensConfig(token_indices=[7, 3])),
+    ],
+)
+def test_trained_tokens_reach_the_table_and_a_tied_head(client, tmp_path, vocabulary, tied, config):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model_config = transformers.LlamaConfig(**sizes, vocab_size=50, tie_word_embeddings=tied)
+    transformers.LlamaForCausalLM(model_config).save_pretrained(tmp_path / "base")
+    base = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "base")
+    save_file({key: value.clone() for key, value in base.state_dict().items()}, tmp_path / "base.safetensors")
+    base.resize_token_embeddings(vocabulary, mean_resizing=False)
+    model = saved(base, tmp_path / "adapter", config=config)
+    layers = adapted_layers(model.base_model.model) | {"lm_head": model.get_output_embeddings()}
+    tokens = torch.arange(vocabulary)[None]
+    head = "lm_head" if tied else ""
+    check_layers(client, tmp_path / "adapter", tmp_path / "base.safetensors", layers, lambda: model(tokens), head)
+
+
+MOE = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8}
+MOE |= {"vocab_size": 20, "num_experts_per_tok": 2, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+# Each has square experts in one of its two stacks, and its layout.
+MOE_MODELS = {
+    "qwen3": (lambda: transformers.Qwen3MoeConfig(**MOE, num_experts=3, moe_intermediate_size=8), "out_in"),
+    "gpt_oss": (lambda: transformers.GptOssConfig(**MOE, num_local_experts=3, intermediate_size=16), "in_out"),
+    "llama4": (lambda: transformers.Llama4TextConfig(**MOE, num_local_experts=3, intermediate_size=16), "in_out"),
+}
+BOTH_STACKS = ["experts.down_proj", "experts.gate_up_proj"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("qwen3", {"target_modules": ["q_proj", "gate", "gate_proj", "up_proj", "down_proj"]}),
+        ("qwen3", {"target_modules": "all-linear"}),
+        ("qwen3", {"target_parameters": ["gate_up_proj"], "r": 3, "rank_pattern": {"gate_up_proj": 1}}),
+        ("gpt_oss", {"target_parameters": BOTH_STACKS, "use_rslora": True, "alpha_pattern": {"down_proj": 3}}),
+        ("gpt_oss", {"target_parameters": ["0.mlp.experts.down_proj", "router.weight"]}),
+        ("llama4", {"target_parameters": BOTH_STACKS}),
+    ],
+)
+def test_each_experts_slot_gives_pefts_merged_stack(client, tmp_path, name, settings):
+    make_config, layout = MOE_MODELS[name]
+    base = transformers.AutoModelForCausalLM.from_config(make_config())
+    before = {key: value.clone() for key, value in base.state_dict().items()}
+    save_file(before, tmp_path / "base.safetensors")
+    model = saved(base, tmp_path / "adapter", **{"target_modules": ["q_proj"]} | settings)
+    theirs = {
+        key: value for key, value in model.merge_and_unload().state_dict().items() if (value != before[key]).any()
+    }
+    assert any(value.dim() == 3 for value in theirs.values())
+    layouts = {key.removesuffix(".weight"): layout if value.dim() == 3 else "out_in" for key, value in theirs.items()}
+    ours = client.adapted(tmp_path / "adapter", tmp_path / "base.safetensors", layouts, {"unused": torch.zeros(1)})
+    for key, value in theirs.items():
+        assert relative_error(ours.tensors[key] - before[key], value - before[key]) < EXACT_OPERANDS, key
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        LoKrConfig(r=16, alpha=4, target_modules=SMALL_LAYERS, alpha_pattern={"square": 40}),
+        LoKrConfig(r=2, alpha=5, target_modules=SMALL_LAYERS, decompose_both=True, rank_pattern={"last": 1}),
+        LoKrConfig(r=2, alpha=5, target_modules=SMALL_LAYERS, decompose_factor=2, use_effective_conv2d=True),
+        LoHaConfig(r=3, alpha=7, target_modules=SMALL_LAYERS),
+        LoHaConfig(r=3, alpha=7, target_modules=SMALL_LAYERS, use_effective_conv2d=True),
+    ],
+)
+def test_lokr_and_loha_give_pefts_layer_outputs(client, tmp_path, config):
+    base = small_network()
+    save_file(base.state_dict(), tmp_path / "base.safetensors")
+    model = saved(base, tmp_path / "adapter", config=config)
+    layers = adapted_layers(model.base_model.model)
+    check_layers(client, tmp_path / "adapter", tmp_path / "base.safetensors", layers, lambda: model(IMAGES))
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.float64])
+def test_factors_in_another_float_type_give_what_peft_loads(client, tmp_path, dtype):
+    save_file(small_network().state_dict(), tmp_path / "base.safetensors")
+    saved(small_network(), tmp_path / "adapter", target_modules=SMALL_LAYERS)
+    file = tmp_path / "adapter/adapter_model.safetensors"
+    save_file({key: value.to(dtype, copy=True) for key, value in load_file(file).items()}, file)
+    model = PeftModel.from_pretrained(small_network(), tmp_path / "adapter")
+    layers = adapted_layers(model.base_model.model)
+    check_layers(client, tmp_path / "adapter", tmp_path / "base.safetensors", layers, lambda: model(IMAGES))
+
+
+def test_dora_runs_beside_an_fp8_weight(client, tmp_path):
+    base = small_network()
+    stored = {key: value.clone() for key, value in base.state_dict().items()}
+    for name in ["square", "last"]:
+        scale = stored[name + ".weight"].abs().amax(1, keepdim=True) / 448
+        codes = (stored[name + ".weight"] / scale).to(torch.float8_e4m3fn)
+        stored |= {name + ".weight": codes, name + ".weight_scale": scale}
+        base.get_submodule(name).weight.data = codes.float() * scale
+    save_file(stored, tmp_path / "base.safetensors")
+    model = saved(base, tmp_path / "adapter", target_modules=["square", "last"], use_dora=True)
+    layers = adapted_layers(model.base_model.model)
+    check_layers(client, tmp_path / "adapter", tmp_path / "base.safetensors", layers, lambda: model(IMAGES))
+
+
+@pytest.mark.filterwarnings("error:.*missing adapter keys")
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_convolutions_merged_here_give_the_same_outputs_in_peft(client, tmp_path, dims):
+    def network():
+        torch.manual_seed(0)
+        conv = getattr(torch.nn, f"Conv{dims}d")
+        return torch.nn.Sequential(conv(3, 4, (3, 2, 4)[:dims]), conv(4, 5, 1))
+
+    saved(network(), tmp_path / "first", 1, target_modules=["0", "1"])
+    saved(network(), tmp_path / "second", 2, target_modules=["0"], r=2, lora_bias=True)
+    client.run("merge", tmp_path / "merged", tmp_path / "first", "1", tmp_path / "second", "1")
+    both = PeftModel.from_pretrained(network(), tmp_path / "first", "first")
+    both.load_adapter(tmp_path / "second", "second")
+    both.base_model.set_adapter(["first", "second"], inference_mode=True)
+    merged = PeftModel.from_pretrained(network(), tmp_path / "merged")
+    x = torch.randn(2, 3, *[5] * dims)
+    with torch.no_grad():
+        assert relative_error(merged(x), both(x)) < EXACT_OPERANDS
+        assert relative_error(network()(x), both(x)) > 1000 * EXACT_OPERANDS
+
+
+@pytest.mark.parametrize("config", [LoraConfig, LoKrConfig, LoHaConfig, TrainableTokensConfig])
+def test_every_field_of_pefts_config_is_decided(config):
     decided = (Path(__file__).parents[2] / "include/scant/io/adapter/config.hpp").read_text()
-    assert [field.name for field in dataclasses.fields(LoraConfig) if field.name not in decided] == []
+    assert [field.name for field in dataclasses.fields(config) if field.name not in decided] == []
 
 
 @pytest.mark.parametrize("version", ["0.22.0", "0.17.0"])

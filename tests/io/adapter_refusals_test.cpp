@@ -13,35 +13,21 @@ using AdapterRefusal = WithAdapter;
 using testing::ElementsAre;
 
 TEST_F(AdapterRefusal, AnUnknownKeyIsNamedUnlessTheCallerSkipsIt) {
-  for (const char* key : {"m.dora_scale",
-                          "m.lora_mid.weight",
-                          "z.hada_w1_a",
-                          "z.lokr_w1",
-                          "z.weight",
-                          "z.bias",
-                          "m.lora_up.bias",
-                          "step",
-                          "m.lora_A.a.b.weight",
-                          "z.to_q_lora.down.weight",
-                          "base_model.model.m.lora_A.bias",
-                          "base_model.model.m.lora_E",
-                          "base_model.model.m.lora_mid.weight",
-                          "base_model.model.z.running_mean",
-                          "base_model.model.z.oft_R.weight",
-                          "base_model.model.z.ln_tuning_layers.weight",
-                          "z.w_norm",
-                          "z.set_weight",
-                          "m.reshape_weight",
-                          "z.diff_m"}) {
+  for (const char* key :
+       {"m.lora_mid.weight", "z.oft_blocks", "z.lokr_t1", "m.lora_A.weight_scale", "z.weight", "z.bias",
+        "m.lora_up.bias", "step", "m.lora_A.a.b.weight", "z.to_q_lora.down.weight", "base_model.model.m.lora_A.bias",
+        "base_model.model.m.lora_E", "base_model.model.m.lora_mid.weight", "base_model.model.z.running_mean",
+        "base_model.model.z.oft_R.weight", "base_model.model.z.ln_tuning_layers.weight", "z.w_norm", "z.set_weight",
+        "m.reshape_weight"}) {
     const Tensors file = pair_at("m") + stored_as(key, {3});
     EXPECT_TRUE(fails(open(file), StatusCode::unsupported, {"adapter_model.safetensors", "unsupported", key}));
     ASSERT_VALUE(rest, open(file, "", "", {{}, true}));
     EXPECT_THAT(rest.skipped(), ElementsAre(key));
     EXPECT_THAT(rest.stems(), ElementsAre("m"));
   }
-  EXPECT_TRUE(fails(open({stored_as("z.hada_w1_a", {3})}), StatusCode::unsupported, {"LoHa", "Merge"}));
-  ASSERT_VALUE(loha, open({stored_as("z.hada_w1_a", {3}), scalar("z.alpha", 1)}, "", "", {{}, true}));
-  EXPECT_THAT(loha.skipped(), ElementsAre("z.alpha", "z.hada_w1_a"));
+  EXPECT_TRUE(fails(open({stored_as("z.oft_blocks", {3})}), StatusCode::unsupported, {"OFT", "Merge"}));
+  ASSERT_VALUE(oft, open({stored_as("z.oft_blocks", {3}), scalar("z.alpha", 1)}, "", "", {{}, true}));
+  EXPECT_THAT(oft.skipped(), ElementsAre("z.alpha", "z.oft_blocks"));
 }
 
 TEST_F(AdapterRefusal, AFaultyEntryFailsTheWholeFile) {
@@ -67,7 +53,8 @@ TEST_F(AdapterRefusal, AFaultyEntryFailsTheWholeFile) {
       {{down, up, stored_as("z.alpha", {2})}, invalid, "shape"},
       {{down, up, scalar("z.alpha", std::numeric_limits<float>::quiet_NaN())}, invalid, "finite"},
       {{down, up, varied("z.alpha", "U8", {})}, unsupported, "dtype"},
-      {{down, varied(up.name, "F8_E4M3", {3, 2})}, unsupported, "dtype"},
+      {{down, varied(up.name, "I8", {3, 2})}, unsupported, "dtype"},
+      {{down, {up.name, "F4", {3, 2}, "abc"}}, unsupported, "FP4"},
       {{down, up, stored_as("z.lora_down.weight", {2, 2})}, unsupported, "unsupported"},
       {{down, up, stored_as("z.lora_A.other.weight", {2, 2})}, unsupported, "unsupported"},
       {{stored_as("z.lora_embedding_A", {2, 2}), table_up, magnitude}, unsupported, "unsupported"},
@@ -85,7 +72,6 @@ TEST_F(AdapterRefusal, ASettingThatScantCannotHonourIsNamed) {
       {"init_lora_weights", R"("loftq")"}, {"init_lora_weights", R"("lora_ga")"},
       {"init_lora_weights", R"("astra")"}, {"init_lora_weights", R"("not_yet_invented")"},
       {"alora_invocation_tokens", "[0]"},  {"layer_replication", "[[0,4]]"},
-      {"target_parameters", R"(["w"])"},   {"trainable_token_indices", "[0]"},
       {"arrow_config", R"({"top_k":3})"},  {"use_qalora", "true"},
       {"use_bdlora", R"({"nblocks":2})"},  {"kasa_config", R"({"beta":1})"}};
   for (const auto& [key, value] : settings) {

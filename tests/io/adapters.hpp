@@ -46,6 +46,16 @@ inline Floats update_of(const Result<LoraSlot>& slot) {
   return floats_in(w.view());
 }
 
+// A weight of this stored shape with the entry fused into it. If it is `transposed`, it is stored as [in, out].
+inline Floats fused_onto(const io::AdapterEntry& entry, const Dims& shape, const Floats& base = {0}, float strength = 1,
+                         bool transposed = false) {
+  const LoraTensor stored = tensor_of(shape, base);
+  const MutView w = transposed ? stored.mut_view().transposed() : stored.mut_view();
+  const Status status = io::fuse_entry(default_context(), w, entry, w, {strength, {}, {}, transposed});
+  EXPECT_TRUE(status.ok()) << status.message();
+  return floats_in(stored.view());
+}
+
 class WithAdapter : public InScratchFolder {
  protected:
   // The tensors lie at odd addresses. An empty config is no file.

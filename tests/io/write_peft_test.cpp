@@ -76,6 +76,43 @@ TEST_F(WritePeft, AnAttentionsOutputIsNotDoubled) {
   EXPECT_EQ(text_of(reopened()), text_of(dict));
 }
 
+TEST_F(WritePeft, AConvolutionKeepsItsKernelThroughAMergeAndALoradictFile) {
+  const Tensors file{varied("m.lora_down.weight", "BF16", {2, 2, 2, 3}),
+                     stored_as("m.lora_up.weight", {3, 2, 1, 1}, {1, 2, 3})};
+  ASSERT_VALUE(kohya, io::Adapter::open(put("kohya.safetensors", file_of(file))));
+  const LoraDict own = dict_in(kohya.dict());
+  for (const LoraDict& dict : {own, dict_in(merge({{"m", ones_leaf(12)}}, own))}) {
+    ASSERT_TRUE(io::write_loradict(path("dict"), dict).ok());
+    ASSERT_TRUE(write(dict_in(io::read_loradict(path("dict")))).ok());
+    ASSERT_VALUE(written, io::Safetensors::open(path("out/adapter_model.safetensors")));
+    const int64_t rank = dict["m.A"].view().shape()[2];
+    EXPECT_EQ(written.tensor(peft_stem + ".lora_A.weight")->shape(), (Dims{rank, 2, 2, 3}));
+    EXPECT_EQ(written.tensor(peft_stem + ".lora_B.weight")->shape(), (Dims{3, rank, 1, 1}));
+    EXPECT_EQ(text_of(reopened()), text_of(dict));
+  }
+  const LoraDict other{{"m", ones_leaf(12)}};
+  other["m.A"].tensor().set_kernel({3, 2});
+  EXPECT_TRUE(fails(merge(own, other), StatusCode::invalid_argument, {"m.A", "kernel is [2, 3] and [3, 2]"}));
+}
+
+TEST_F(WritePeft, ALeafThatMayBeAConvolutionsNeedsAKernelThatFits) {
+  const LoraDict dict{{"conv1", ones_leaf(6)}};
+  io::PeftWriteOptions options;
+  EXPECT_TRUE(fails(write(dict), StatusCode::invalid_argument, {"conv1", "options.kernels"}));
+  for (const Dims& kernel : {Dims{2, 2}, Dims{0}, Dims{-2, -3}, Dims{1, 1, 1, 1}}) {
+    options.kernels["conv1"] = kernel;
+    EXPECT_TRUE(fails(write(dict, options), StatusCode::invalid_argument, {"conv1 has the kernel"}));
+  }
+  EXPECT_FALSE(fs::exists(path("out")));
+  for (const Dims& kernel : {Dims{3}, Dims{}}) {
+    options.kernels["conv1"] = kernel;
+    ASSERT_TRUE(write(dict, options).ok());
+    EXPECT_EQ(reopened()["conv1.A"].tensor().kernel(), kernel);
+  }
+  options.kernels["conv2"] = {};
+  EXPECT_TRUE(fails(write(dict, options), StatusCode::invalid_argument, {"conv2", "no leaf"}));
+}
+
 TEST_F(WritePeft, LeavesARenamedAdapterItsConfig) {
   put("out/mine.safetensors", file_of(pair_at(peft_stem)));
   put("out/adapter_config.json", R"({"r":2})");

@@ -1,4 +1,4 @@
-// A published LoRA adapter, from PEFT, diffusers, kohya or ComfyUI.
+// A published LoRA adapter, from PEFT, diffusers, kohya, LyCORIS or ComfyUI.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "scant/io/adapter/entry.hpp"
+#include "scant/io/adapter/fuse_entry.hpp"
 #include "scant/io/adapter/reader.hpp"
 
 namespace scant::io {
@@ -21,8 +21,8 @@ class Adapter {
   // What dict() does about entries that none of its modules reaches.
   enum class Unreached : int { refuse = 0, skip = 1 };
 
-  // Takes a safetensors file or an adapter's folder. Every key is checked, and no factor is read. The template argument
-  // is private.
+  // Takes a safetensors file or an adapter's folder. Every key is checked. Only factors in FP8 or f64 are read, to be
+  // converted. The template argument is private.
   template <class Patterns = detail::DefaultPatterns>
   static Result<Adapter> open(const std::string& path, const AdapterOptions& options = {}) {
     return open_with(path, options, Patterns::compile);
@@ -102,7 +102,7 @@ class Adapter {
     return Adapter(*std::move(state));
   }
 
-  std::optional<std::size_t> find(const Module& module) const {
+  std::optional<std::size_t> find_by_stem(const Module& module) const {
     for (const detail::StemForm& form : detail::stem_forms) {
       if (form.component != module.component) continue;
       if (const std::optional<std::size_t> found = find_stem(detail::stem_in(form, module.name))) return found;
@@ -110,6 +110,15 @@ class Adapter {
     if (module.component != Component::model || !detail::ends_with(module.name, ".out_proj")) return std::nullopt;
     const std::string attention = module.name.substr(0, module.name.rfind('.'));
     return find_stem(std::string(detail::peft_prefix).append(attention).append(detail::attention_output));
+  }
+
+  // A diff_m has the stem of its block, and is for that block's tensor "modulation".
+  std::optional<std::size_t> find(const Module& module) const {
+    const std::optional<std::size_t> found = find_by_stem(module);
+    if (found || !detail::ends_with(module.name, ".modulation")) return found;
+    const std::optional<std::size_t> block =
+        find_by_stem({module.name.substr(0, module.name.rfind('.')), module.component});
+    return block && state_->entries[*block].parts.modulation ? block : std::nullopt;
   }
 
   std::optional<std::size_t> find_stem(const std::string& stem) const {
@@ -121,15 +130,44 @@ class Adapter {
   Result<AdapterEntry> entry_of(const Module& module, detail::PatternBudget& budget) const {
     SCANT_DETAIL_TRY(detail::check_known("entry", module.component));
     const std::optional<std::size_t> found = find(module);
-    if (!found) return AdapterEntry();
+    if (!found) return with_tied_tokens(module, {});
     const std::string& stem = stems()[*found];
     AdapterParts parts = state_->entries[*found].parts;
     if (const detail::AdapterConfig* config = state_->entries[*found].pending) {
-      const Result<float> scale = state_->scale(stem, parts.down.shape()[0], *config, module.name, budget);
+      const Result<float> scale = state_->scale(stem, detail::rank_of(parts), *config, module.name, budget);
       if (!scale.ok()) return scale.status();
       parts.scale = *scale;
     }
-    return AdapterEntry(state_, stem, parts);
+    return with_tied_tokens(module, {state_, stem, parts});
+  }
+
+  // PEFT gives a table's trained tokens to a head that is tied to it, but the file does not say whether one is.
+  Result<AdapterEntry> with_tied_tokens(const Module& module, AdapterEntry entry) const {
+    using namespace detail;
+    const std::vector<std::size_t>& tables = state_->token_tables;
+    const std::optional<std::string>& head = state_->tied_head;
+    const bool is_head =
+        head ? !head->empty() && module.name == *head : is_among(last_part(module.name), {"lm_head", "embed_out"});
+    if (tables.empty() || !is_head || entry.parts().tokens.present()) return entry;
+    if (!head) {
+      return state_->problem(stems()[tables[0]], StatusCode::invalid_argument, "its trained tokens are also for ",
+                             in_quotes(module.name), " if the model ties that to the table; set options.tied_head to ",
+                             "that name if so, or else to \"\"");
+    }
+    const AdapterParts& own = entry.parts();
+    const char* why = nullptr;
+    if (needs_dense_sum(own) || own.experts != 0) why = "beside the head's DoRA, LoKr, LoHa or diff";
+    if (tables.size() > 1 || !state_->entries[tables[0]].is_input_table)
+      why = "where the table that it is tied to is unknown";
+    if (why != nullptr) {
+      return state_->problem(stems()[tables[0]], StatusCode::unsupported,
+                             "trained tokens are unsupported in a tied head ", why,
+                             "; have PEFT merge the adapter into its base model");
+    }
+    if (entry.empty()) entry = {state_, stems()[tables[0]], {}};
+    entry.parts_.tokens = state_->entries[tables[0]].parts.tokens;
+    entry.parts_.token_rows = state_->entries[tables[0]].parts.token_rows;
+    return entry;
   }
 
   // A leaf within a leaf would be passed over, and so would the neighbours of a module that is named A or B.

@@ -1,15 +1,19 @@
-// PEFT's LoraConfig, from adapter_config.json or from the metadata that diffusers writes.
+// PEFT's config of LoRA, LoKr, LoHa or trained tokens, from adapter_config.json or from the metadata that diffusers
+// writes.
 #pragma once
 
 #include <array>
 #include <cfloat>
 #include <charconv>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "scant/core/view.hpp"
 #include "scant/io/adapter/keys.hpp"
@@ -30,8 +34,9 @@ inline std::optional<double> alpha_in(const Json& value) {
   return static_cast<double>(*whole);
 }
 
-// PEFT before 0.22 applied the pair of a MultiheadAttention's out_proj twice, and later ones double it as they load it.
-inline bool peft_doubled_out_proj(std::string_view version) {
+// Whether PEFT's version is at least that release, or a development version from `development` on. A config has no
+// version before 0.18.
+inline bool is_peft_since(std::string_view version, std::array<int, 3> release, std::array<int, 3> development) {
   std::array<int, 3> numbers{};
   const char* const end = version.data() + version.size();
   const char* at = version.data();
@@ -39,30 +44,54 @@ inline bool peft_doubled_out_proj(std::string_view version) {
     at = std::from_chars(at, end, number).ptr;
     if (at != end) ++at;
   }
-  const bool development = version.find("dev") != std::string_view::npos;
-  return numbers < (development ? std::array{0, 21, 1} : std::array{0, 22, 0});
+  return numbers >= (version.find("dev") != std::string_view::npos ? development : release);
+}
+
+using NameSet = std::set<std::string, std::less<>>;
+
+// Calls visit(end) for the whole of a dotted name, and for what follows each dot. PEFT's lists name modules so.
+template <class Visit>
+void for_each_name_end(std::string_view name, const Visit& visit) {
+  visit(name);
+  for (std::size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.', dot + 1))
+    visit(name.substr(dot + 1));
 }
 
 struct AdapterConfig {
+  std::string type = "LORA";  // peft_type
   int64_t rank = 8;
   double alpha = 8;
   bool rslora = false;
   std::optional<bool> dora{};
   std::optional<bool> bias{};
+  // PEFT before 0.22 applied the pair of a MultiheadAttention's out_proj twice, and later ones double it as they load
+  // it.
   bool doubles_out_proj = false;
   bool targets_out_proj = false;  // as a module of its own, which write_peft_adapter() does and PEFT does not
   ModuleRules ranks{};
   ModuleRules alphas{};
+  // target_parameters: for each end of a module's name, which may be empty, the names of its parameters.
+  std::map<std::string, NameSet, std::less<>> parameters{};
+  // target_modules as a list, or as a pattern. They are read only beside a parameter whose module has no name.
+  NameSet modules{};
+  ModuleRules module_pattern{};
+  // From 0.19.1 on, a stack's lora_A meets its inputs. Before, it met the stack's second axis, or in 0.19.0 its
+  // outputs.
+  bool orients_stacks = false;
+  // The ids of trained tokens, for each end of a table's name. A plain list has the empty name.
+  std::map<std::string, std::vector<int64_t>, std::less<>> tokens{};
 
   bool has_patterns() const { return !ranks.empty() || !alphas.empty(); }
   bool may_scale() const { return alpha != static_cast<double>(rank) || rslora || has_patterns(); }
 };
 
 // One JSON object, which holds a config for each prefix of its fields. A null counts as absent.
-// PEFT 0.22's other fields leave the effect of the saved tensors as it is:
+// PEFT 0.22's other fields, with LoKr's and LoHa's, leave the effect of the saved tensors as it is:
 // - which tensors exist: target_modules, exclude_modules, layers_to_transform, layers_pattern, modules_to_save, bias,
-//   ensure_weight_tying
-// - training: lora_dropout, inference_mode, runtime_config, velora_config, monteclora_config
+//   ensure_weight_tying, use_effective_conv2d, decompose_both, decompose_factor
+// - training: lora_dropout, inference_mode, runtime_config, velora_config, monteclora_config, init_weights,
+// rank_dropout,
+//   rank_dropout_scale, module_dropout
 // - details of a refused or harmless mode: loftq_config, eva_config, corda_config, astra_config, lora_ga_config,
 //   qalora_group_size
 // - the base model: fan_in_fan_out, megatron_config, megatron_core, task_type, auto_mapping, base_model_name_or_path,
@@ -94,12 +123,16 @@ class AdapterConfigReader {
     SCANT_DETAIL_TRY(check_supported());
     AdapterConfig config;
     const std::optional<double> rank = field("r").is_null() ? 8 : rank_in(field("r"));
-    const std::optional<double> alpha = field("lora_alpha").is_null() ? 8 : alpha_in(field("lora_alpha"));
+    if (!field("peft_type").is_null()) config.type = json_text(field("peft_type"));
+    const char* alpha_key = config.type == "LORA" ? "lora_alpha" : "alpha";
+    const std::optional<double> alpha = field(alpha_key).is_null() ? 8 : alpha_in(field(alpha_key));
     if (!rank) return wrong("r", "a rank: a whole number from 0 to 2^48");
-    if (!alpha) return wrong("lora_alpha", "a finite number");
+    if (!alpha) return wrong(alpha_key, "a finite number");
     config.rank = static_cast<int64_t>(*rank);
     config.alpha = *alpha;
-    config.doubles_out_proj = peft_doubled_out_proj(json_text(field("peft_version")));
+    const std::string_view version = json_text(field("peft_version"));
+    config.doubles_out_proj = !is_peft_since(version, {0, 22, 0}, {0, 21, 1});
+    config.orients_stacks = is_peft_since(version, {0, 19, 1}, {0, 19, 2});
     for (const Json& target : json_items(field("target_modules"))) {
       config.targets_out_proj = config.targets_out_proj || ends_with(json_text(target), attention_output);
     }
@@ -110,6 +143,9 @@ class AdapterConfigReader {
     SCANT_DETAIL_TRY(read_flag("lora_bias", config.bias));
     SCANT_DETAIL_TRY(read_rules("rank_pattern", rank_in, config.ranks));
     SCANT_DETAIL_TRY(read_rules("alpha_pattern", alpha_in, config.alphas));
+    SCANT_DETAIL_TRY(read_parameters(config));
+    SCANT_DETAIL_TRY(
+        read_tokens(config.type == "TRAINABLE_TOKENS" ? "token_indices" : "trainable_token_indices", config));
     return config;
   }
 
@@ -131,20 +167,25 @@ class AdapterConfigReader {
     return static_cast<double>(*rank);
   }
 
+  static bool is_unset(const Json& value) {
+    return value.empty() || value == Json(false) || (value.is_string() && json_text(value).empty());
+  }
+
   Status check_supported() const {
-    if (!field("peft_type").is_null() && json_text(field("peft_type")) != "LORA") {
-      return unsupported("peft_type", "only LORA is read; have PEFT merge the adapter into its base model");
+    if (!field("peft_type").is_null() &&
+        !is_among(json_text(field("peft_type")), {"LORA", "LOKR", "LOHA", "TRAINABLE_TOKENS"})) {
+      return unsupported(
+          "peft_type",
+          "only LORA, LOKR, LOHA and TRAINABLE_TOKENS are read; have PEFT merge the adapter into its base model");
     }
     const std::string init = lowered(json_text(field("init_lora_weights")));
     // The rest, such as pissa, olora, corda, astra, loftq and lora_ga, change the base's weights.
     if (!is_among(init, {"", "true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"})) {
       return unsupported("init_lora_weights", "it may need an altered base model; have PEFT convert it to plain LoRA");
     }
-    for (const char* key : {"alora_invocation_tokens", "layer_replication", "target_parameters",
-                            "trainable_token_indices", "arrow_config", "use_qalora", "use_bdlora", "kasa_config"}) {
-      const Json& value = field(key);
-      const bool unset = value.empty() || value == Json(false) || (value.is_string() && json_text(value).empty());
-      if (!unset)
+    for (const char* key :
+         {"alora_invocation_tokens", "layer_replication", "arrow_config", "use_qalora", "use_bdlora", "kasa_config"}) {
+      if (!is_unset(field(key)))
         return unsupported(key,
                            "its effect is not that of plain LoRA; train without it, or have PEFT merge the adapter "
                            "into its base model");
@@ -171,6 +212,42 @@ class AdapterConfigReader {
       if (!added.ok()) return fail(added.code(), source_, ": ", prefix_, key, ": ", added.message());
     }
     return {};
+  }
+
+  Status read_parameters(AdapterConfig& config) const {
+    const char* key = "target_parameters";
+    const char* need = "a list of names, with at most 64 different last parts";
+    if (is_unset(field(key))) return {};
+    if (!field(key).is_array()) return wrong(key, need);
+    NameSet names;
+    for (const Json& target : json_items(field(key))) {
+      const std::string_view path = json_text(target);
+      const std::string_view name = last_part(path);
+      names.emplace(name);
+      if (name.empty() || names.size() > 64) return wrong(key, need);
+      config.parameters[std::string(path.substr(0, name.size() < path.size() ? path.rfind('.') : 0))].emplace(name);
+    }
+    if (config.parameters.count("") == 0) return {};
+    const Json& modules = field("target_modules");
+    for (const Json& target : json_items(modules)) config.modules.emplace(json_text(target));
+    if (!modules.is_string()) return {};
+    const Status added =
+        config.module_pattern.add("^(?:" + std::string(json_text(modules)) + ")", 1, compile_, budget_);
+    return added.ok() ? added : fail(added.code(), source_, ": ", prefix_, "target_modules: ", added.message());
+  }
+
+  Status read_tokens(const char* key, AdapterConfig& config) const {
+    const auto add = [&](const std::string& table, const Json& list) {
+      for (const Json& item : json_items(list)) {
+        const std::optional<int64_t> id = config_size(item);
+        if (!id) return false;
+        config.tokens[table].push_back(*id);
+      }
+      return list.is_array();
+    };
+    bool sound = is_unset(field(key)) || field(key).is_object() || add("", field(key));
+    for (const auto& [table, list] : json_members(field(key))) sound = sound && add(table, list);
+    return sound ? Status() : wrong(key, "a list of ids from 0 up, or an object from names to such lists");
   }
 
   std::string source_;

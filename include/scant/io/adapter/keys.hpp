@@ -94,19 +94,40 @@ inline bool is_from_peft(std::string_view key) { return ends_with(form_of(key).p
 // What PEFT calls the output of a torch.nn.MultiheadAttention, after the attention's name.
 inline constexpr std::string_view attention_output = ".base_layer.out_proj";
 
-enum class Role : int { down, up, alpha, up_bias, magnitude, diff, diff_bias, weight, bias };
+// The names that transformers gives its table of tokens.
+inline bool names_a_token_table(std::string_view module) {
+  return is_among(last_part(module),
+                  {"embed_tokens", "embed_in", "wte", "tok_embeddings", "word_embeddings", "token_embedding"});
+}
+
+inline bool names_a_table(std::string_view module) {
+  return names_a_token_table(module) || is_among(last_part(module), {"embed_positions", "wpe", "position_embeddings",
+                                                                     "token_type_embeddings", "position_embedding"});
+}
+
+// Each of a product's two factors has four roles in a row: whole, a pair's up and down, and Tucker's core.
+// clang-format off
+enum class Role : int {
+  down, up, alpha, up_bias, magnitude, diff, diff_bias, weight, bias, tokens,
+  w1, w1_up, w1_down, w1_core, w2, w2_up, w2_down, w2_core
+};
+// clang-format on
+
+// What a suffix says beyond its role.
+enum class Flavor : int { none, embedding, dora_scale, modulation, lokr, loha };
 
 template <>
 struct Names<Role> {
   static constexpr const char* what = "role";
-  static constexpr const char* names[] = {"down factor", "up factor", "alpha",  "up bias", "magnitude",
-                                          "diff",        "diff_b",    "weight", "bias"};
+  static constexpr const char* names[] = {"down factor", "up factor", "alpha", "up bias",        "magnitude", "diff",
+                                          "diff_b",      "weight",    "bias",  "trained tokens", "w1",        "w1_a",
+                                          "w1_b",        "t1",        "w2",    "w2_a",           "w2_b",      "t2"};
 };
 
 struct AdapterKey {
   std::string_view stem;
   Role role;
-  bool embedding;
+  Flavor flavor;
 };
 
 // The key without the suffix, in which a * stands for an adapter's name.
@@ -144,9 +165,9 @@ inline std::optional<std::string> outside_wrapper(std::string_view key) {
   return std::nullopt;
 }
 
-// What VeLoRA and MonteCLoRA save beside a plain pair.
+// What VeLoRA and MonteCLoRA save beside a plain pair, and the rows that trained tokens had before.
 inline bool serves_only_training(std::string_view key) {
-  return mentions(key, {".lora_velora_", ".lora_monteclora_sampler."});
+  return mentions(key, {".lora_velora_", ".lora_monteclora_sampler.", ".trainable_tokens_original"});
 }
 
 // PEFT's other tuners whose keys end in .weight. Where the config is missing, those would pass for replacements.
@@ -157,13 +178,10 @@ inline bool is_of_other_tuner(std::string_view key) {
 
 // For the message on a key that has no role.
 inline const char* kind_of_key(std::string_view key) {
-  static constexpr std::pair<const char*, const char*> kinds[] = {{".hada_", "LoHa"},
-                                                                  {".lokr_", "LoKr"},
-                                                                  {".oft_", "OFT"},
+  static constexpr std::pair<const char*, const char*> kinds[] = {{".oft_", "OFT"},
                                                                   {".a1.", "GLoRA"},
                                                                   {".on_input", "IA3"},
                                                                   {".lora_mid.", "a Tucker decomposition"},
-                                                                  {".dora_scale", "kohya's DoRA"},
                                                                   {".lora_E", "AdaLoRA"}};
   for (const auto& [part, kind] : kinds) {
     if (mentions(key, {part})) return kind;
@@ -171,41 +189,69 @@ inline const char* kind_of_key(std::string_view key) {
   return "no kind of adapter that scant applies";
 }
 
+struct KeySuffix {
+  std::string_view text;
+  Role role;
+  Flavor flavor = Flavor::none;
+};
+
+inline constexpr KeySuffix key_suffixes[] = {{".lora_A.weight", Role::down},
+                                             {".lora_B.weight", Role::up},
+                                             {".lora_A.*.weight", Role::down},
+                                             {".lora_B.*.weight", Role::up},
+                                             {".lora_down.weight", Role::down},
+                                             {".lora_up.weight", Role::up},
+                                             {".lora.down.weight", Role::down},
+                                             {".lora.up.weight", Role::up},
+                                             {".lora_linear_layer.down.weight", Role::down},
+                                             {".lora_linear_layer.up.weight", Role::up},
+                                             {".lora_embedding_A", Role::down, Flavor::embedding},
+                                             {".lora_embedding_B", Role::up, Flavor::embedding},
+                                             {".lora_embedding_A.*", Role::down, Flavor::embedding},
+                                             {".lora_embedding_B.*", Role::up, Flavor::embedding},
+                                             {".alpha", Role::alpha},
+                                             {".lora_B.bias", Role::up_bias},
+                                             {".lora_B.*.bias", Role::up_bias},
+                                             {".lora_magnitude_vector", Role::magnitude},
+                                             {".lora_magnitude_vector.*", Role::magnitude},
+                                             {".lora_magnitude_vector.*.weight", Role::magnitude},
+                                             {".dora_scale", Role::magnitude, Flavor::dora_scale},
+                                             {".diff", Role::diff},
+                                             {".diff_m", Role::diff, Flavor::modulation},
+                                             {".diff_b", Role::diff_bias},
+                                             {".weight", Role::weight},
+                                             {".bias", Role::bias},
+                                             {".base_layer.weight", Role::weight},
+                                             {".base_layer.bias", Role::bias},
+                                             {".token_adapter.base_layer.weight", Role::weight},
+                                             {".token_adapter.base_layer.bias", Role::bias},
+                                             {".trainable_tokens_delta", Role::tokens},
+                                             {".trainable_tokens_delta.*", Role::tokens},
+                                             {".token_adapter.trainable_tokens_delta", Role::tokens},
+                                             {".token_adapter.trainable_tokens_delta.*", Role::tokens},
+                                             {".lokr_w1", Role::w1, Flavor::lokr},
+                                             {".lokr_w1_a", Role::w1_up, Flavor::lokr},
+                                             {".lokr_w1_b", Role::w1_down, Flavor::lokr},
+                                             {".lokr_w2", Role::w2, Flavor::lokr},
+                                             {".lokr_w2_a", Role::w2_up, Flavor::lokr},
+                                             {".lokr_w2_b", Role::w2_down, Flavor::lokr},
+                                             {".lokr_t2", Role::w2_core, Flavor::lokr},
+                                             {".hada_w1_a", Role::w1_up, Flavor::loha},
+                                             {".hada_w1_b", Role::w1_down, Flavor::loha},
+                                             {".hada_t1", Role::w1_core, Flavor::loha},
+                                             {".hada_w2_a", Role::w2_up, Flavor::loha},
+                                             {".hada_w2_b", Role::w2_down, Flavor::loha},
+                                             {".hada_t2", Role::w2_core, Flavor::loha}};
+
 // Nothing if the key has no role that scant applies.
 inline std::optional<AdapterKey> split_adapter_key(std::string_view key) {
-  static constexpr std::pair<std::string_view, Role> suffixes[] = {{".lora_A.weight", Role::down},
-                                                                   {".lora_B.weight", Role::up},
-                                                                   {".lora_A.*.weight", Role::down},
-                                                                   {".lora_B.*.weight", Role::up},
-                                                                   {".lora_down.weight", Role::down},
-                                                                   {".lora_up.weight", Role::up},
-                                                                   {".lora.down.weight", Role::down},
-                                                                   {".lora.up.weight", Role::up},
-                                                                   {".lora_linear_layer.down.weight", Role::down},
-                                                                   {".lora_linear_layer.up.weight", Role::up},
-                                                                   {".lora_embedding_A", Role::down},
-                                                                   {".lora_embedding_B", Role::up},
-                                                                   {".lora_embedding_A.*", Role::down},
-                                                                   {".lora_embedding_B.*", Role::up},
-                                                                   {".alpha", Role::alpha},
-                                                                   {".lora_B.bias", Role::up_bias},
-                                                                   {".lora_B.*.bias", Role::up_bias},
-                                                                   {".lora_magnitude_vector", Role::magnitude},
-                                                                   {".lora_magnitude_vector.*", Role::magnitude},
-                                                                   {".lora_magnitude_vector.*.weight", Role::magnitude},
-                                                                   {".diff", Role::diff},
-                                                                   {".diff_b", Role::diff_bias},
-                                                                   {".weight", Role::weight},
-                                                                   {".bias", Role::bias},
-                                                                   {".base_layer.weight", Role::weight},
-                                                                   {".base_layer.bias", Role::bias}};
   std::optional<AdapterKey> longest;
-  for (const auto& [suffix, role] : suffixes) {
+  for (const auto& [suffix, role, flavor] : key_suffixes) {
     const std::optional<std::string_view> stem = without_suffix(key, suffix);
     if (!stem || (longest && longest->stem.size() <= stem->size())) continue;
     const bool replaces = role == Role::weight || role == Role::bias;
     if (replaces && (!starts_with(key, peft_prefix) || is_inside_tuner(*stem) || is_of_other_tuner(key))) continue;
-    longest = AdapterKey{*stem, role, starts_with(suffix, ".lora_embedding")};
+    longest = AdapterKey{*stem, role, flavor};
   }
   return longest;
 }

@@ -96,6 +96,10 @@ class LoraDictWriter {
         }
         flags_[stored]["requires_grad"] = tensor.requires_grad();
         flags_[stored]["computed"] = tensor.computed();
+        const Dims kernel = tensor.kernel();
+        if (std::any_of(kernel.begin(), kernel.end(), [](int64_t size) { return size < 0; }))
+          return refuse(op, shown_path(path), " has the kernel ", kernel, ", but no size may be negative");
+        for (const int64_t size : kernel) flags_[stored]["kernel"].push_back(size);
         tensors_.push_back({stored, tensor.view()});
       }
       entry["tensor"] = stored;
@@ -146,6 +150,7 @@ class LoraDictReader {
   struct Flags {
     bool requires_grad;
     bool computed;
+    Dims kernel;
   };
 
   Status check_version() const {
@@ -198,14 +203,19 @@ class LoraDictReader {
 
   Status wrong_flags(const std::string& stored, const Json& flags) const {
     return bad_file(file_->path(), "tensor ", in_quotes(stored), " has the flags ", json_shown(flags),
-                    ", but needs requires_grad and computed once, each true or false");
+                    ", but needs requires_grad and computed once, each true or false, and in a kernel at most 8 sizes");
   }
 
   Status add_flags(const std::string& stored, const Json& flags) {
     const auto* requires_grad = json_at(flags, "requires_grad").get_ptr<const bool*>();
     const auto* computed = json_at(flags, "computed").get_ptr<const bool*>();
-    const bool added = requires_grad != nullptr && computed != nullptr &&
-                       flags_.emplace(stored, Flags{*requires_grad, *computed}).second;
+    Dims kernel;
+    for (const Json& size : json_items(json_at(flags, "kernel"))) {
+      if (!json_size(size)) return wrong_flags(stored, flags);
+      kernel.push_back(*json_size(size));
+    }
+    const bool added = requires_grad != nullptr && computed != nullptr && kernel.ok() &&
+                       flags_.emplace(stored, Flags{*requires_grad, *computed, kernel}).second;
     return added ? Status() : wrong_flags(stored, flags);
   }
 
@@ -222,7 +232,9 @@ class LoraDictReader {
                   static_cast<char*>(copy->view().data()));
       tensor = *std::move(copy);
     }
-    tensor.set_requires_grad(flags->second.requires_grad).set_computed(flags->second.computed);
+    tensor.set_requires_grad(flags->second.requires_grad)
+        .set_computed(flags->second.computed)
+        .set_kernel(flags->second.kernel);
     return {};
   }
 

@@ -1,177 +1,91 @@
-// Gathers an adapter file's tensors into entries, and checks that each entry makes sense.
+// The tensors that an adapter holds for one module.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
-#include <iterator>
-#include <string>
-#include <string_view>
-#include <utility>
+#include <optional>
 
-#include "scant/io/adapter/config.hpp"
-#include "scant/io/adapter/keys.hpp"
-#include "scant/io/safetensors/shards.hpp"
+#include "scant/format/slices.hpp"
 
 namespace scant {
 namespace io {
 
-// The tensors of one entry, in the mapped file. Any may be absent. Convolutions' are flattened after the first axis.
+// One of the two matrices of LoKr or LoHa: `whole`, or `up` times `down`. With a `core`, `down` is [r, channels], and
+// the factor [r, channels * kernel] that takes its place has the sums over j of core[i, j, k] * down[j, c].
+struct ProductFactor {
+  View whole{};  // [rows, cols]
+  View up{};     // [rows, r]
+  View down{};   // [r, cols]
+  View core{};   // [r, r, kernel]
+};
+
+// An update [out, in] that is the Kronecker product of two matrices (LoKr), or their elementwise product (LoHa).
+struct AdapterProduct {
+  bool kronecker = false;
+  ProductFactor w1{};
+  ProductFactor w2{};
+};
+
+// The tensors of one entry, in f32, f16 or bf16. Any may be absent. Convolutions' are flattened after the first axis.
 struct AdapterParts {
   View down{};     // [r, in]
   View up{};       // [out, r]
   View up_bias{};  // [out]
-  // It multiplies up and up_bias, and nothing else: alpha / r, or for rsLoRA alpha / sqrt(r).
+  // It multiplies up, up_bias and a product, and nothing else: alpha / r, or for rsLoRA alpha / sqrt(r).
   float scale = 1;
   // The pair adapts a table, so `in` is the vocabulary.
   bool embedding = false;
-  View magnitude{};  // DoRA's, [out]
+  View magnitude{};  // DoRA's: [out], or for the inputs [in] or [channels]
   // Differences and replacements, stored like the base's weight and bias.
   View diff{};
   View diff_bias{};
   View weight{};
   View bias{};
+
+  Dims kernel{};  // of a convolution's pair
+  SliceAxis magnitude_axis = SliceAxis::n;
+  // The magnitude is a dora_scale, for which a strength blends the adapted weight with the base. For PEFT's it scales
+  // the pair before the norms are taken.
+  bool blends = false;
+  bool modulation = false;  // the diff is a diff_m
+  const AdapterProduct* product = nullptr;
+  // Rows [n, width] that replace those of the stored weight, and their i64 ids [n].
+  View token_rows{};
+  View tokens{};
+  // For a stack, its number of experts. Then down is [experts, r, in] and up [experts, out, r].
+  int64_t experts = 0;
+  // A stack's pair is for each expert's transpose, so that down meets the outputs. Unset if the file does not tell.
+  std::optional<bool> swapped{};
+  // The pair is for a parameter that may be stored [in, out], and up times down has the stored shape.
+  bool like_weight = false;
 };
 
 }  // namespace io
 
 namespace detail {
 
-// The keys of one stem.
-class EntryKeys {
- public:
-  EntryKeys(const Shards& shards, std::string_view stem) : shards_(shards), stem_(stem) {}
+// [rows, cols].
+inline Dims shape_of(const io::ProductFactor& f) {
+  if (f.whole.present()) return f.whole.shape();
+  return {f.up.shape()[0], capped_product(f.down.shape()[1], f.core.present() ? f.core.shape()[2] : 1)};
+}
 
-  Status add(const std::string& key, const AdapterKey& split) {
-    const std::string*& taken = keys_[static_cast<std::size_t>(split.role)];
-    if (taken != nullptr) {
-      return problem(StatusCode::unsupported, in_quotes(*taken), " and ", in_quotes(key), " are both its ", split.role,
-                     ", which is unsupported; save one adapter in a file");
-    }
-    taken = &key;
-    embedding_keys_ += split.embedding ? 1 : 0;
-    return {};
-  }
+inline Dims shape_of(const io::AdapterProduct& p) {
+  const Dims one = shape_of(p.w1);
+  const Dims other = shape_of(p.w2);
+  return p.kronecker ? Dims{capped_product(one[0], other[0]), capped_product(one[1], other[1])} : one;
+}
 
-  const std::string* key(Role role) const { return keys_[static_cast<std::size_t>(role)]; }
+// What alpha is divided by, for an entry with a pair or a product. A LoKr of two whole matrices has none.
+inline std::optional<int64_t> rank_of(const io::AdapterParts& parts) {
+  if (parts.product == nullptr) return parts.down.shape()[0];
+  const View& down = parts.product->w1.down.present() ? parts.product->w1.down : parts.product->w2.down;
+  return down.present() ? std::optional(down.shape()[0]) : std::nullopt;
+}
 
-  bool only_alpha() const {
-    return key(Role::alpha) != nullptr && std::count(std::begin(keys_), std::end(keys_), nullptr) == roles - 1;
-  }
-
-  // The scale is left at 1.
-  Result<io::AdapterParts> read() const {
-    SCANT_DETAIL_TRY(check_combination());
-    io::AdapterParts parts;
-    parts.embedding = embedding_keys_ != 0;
-    for (const auto& [role, part] :
-         {std::pair{Role::down, &parts.down}, std::pair{Role::up, &parts.up}, std::pair{Role::up_bias, &parts.up_bias},
-          std::pair{Role::magnitude, &parts.magnitude}, std::pair{Role::diff, &parts.diff},
-          std::pair{Role::diff_bias, &parts.diff_bias}, std::pair{Role::weight, &parts.weight},
-          std::pair{Role::bias, &parts.bias}}) {
-      if (key(role) != nullptr) SCANT_DETAIL_TRY(take(*key(role), *part));
-    }
-    parts.diff = flattened(parts.diff);
-    parts.weight = flattened(parts.weight);
-    if (parts.down.present()) SCANT_DETAIL_TRY(fit_pair(parts));
-    return parts;
-  }
-
-  // The entry must have an alpha key.
-  Result<double> read_alpha() const {
-    const std::string& name = *key(Role::alpha);
-    const Result<View> stored = shards_.tensor(name);
-    if (!stored.ok()) return stored.status();
-    if (stored->size() != 1 || stored->rank() > 1) return wrong_shape(Role::alpha, *stored, Text().add("[] or [1]"));
-    const DType dtype = stored->dtype();
-    if (dtype == DType::i32) return static_cast<double>(detail::read<int32_t>(stored->data()));
-    if (dtype == DType::i64) return static_cast<double>(detail::read<int64_t>(stored->data()));
-    if (dtype != DType::f64 && !is_wide(dtype) && !is_fp8(dtype)) {
-      return problem(StatusCode::unsupported, in_quotes(name), " has dtype ", dtype,
-                     ", which is unsupported; it must be a float, i32 or i64");
-    }
-    const double alpha = dtype == DType::f64 ? detail::read<double>(stored->data()) : read_float(dtype, stored->data());
-    if (fits_f32(alpha)) return alpha;
-    return problem(StatusCode::invalid_file, in_quotes(name), " is ", alpha, ", but must be finite");
-  }
-
- private:
-  static constexpr auto roles = static_cast<std::ptrdiff_t>(std::size(Names<Role>::names));
-
-  template <class... Parts>
-  Status problem(StatusCode code, const Parts&... parts) const {
-    return fail(code, shards_.path(), ": entry ", in_quotes(stem_), ": ", parts...);
-  }
-
-  Status wrong_shape(Role role, const View& v, const Text& need) const {
-    return problem(StatusCode::invalid_file, in_quotes(*key(role)), " has shape ", v.shape(), ", but must be ", need);
-  }
-
-  Status check_combination() const {
-    const auto has = [&](Role role) { return key(role) != nullptr; };
-    const bool paired = has(Role::down) && has(Role::up) && embedding_keys_ != 1;
-    for (const Role role : {Role::down, Role::up, Role::up_bias, Role::magnitude, Role::alpha}) {
-      if (paired || !has(role) || (role == Role::alpha && !only_alpha())) continue;
-      return problem(StatusCode::invalid_file, in_quotes(*key(role)), " is there, but the ",
-                     role == Role::down ? "up factor" : (role == Role::up ? "down factor" : "pair of factors"),
-                     " that goes with it is missing");
-    }
-    const auto clash = [&](Role one, Role other) {
-      return problem(StatusCode::unsupported, in_quotes(*key(one)), " beside ", in_quotes(*key(other)),
-                     " is unsupported");
-    };
-    if (!has(Role::magnitude)) return {};
-    if (embedding_keys_ != 0) return clash(Role::magnitude, Role::down);
-    if (has(Role::up_bias)) return clash(Role::magnitude, Role::up_bias);
-    return has(Role::diff) ? clash(Role::magnitude, Role::diff) : Status();
-  }
-
-  Status take(const std::string& name, View& part) const {
-    const Result<View> tensor = shards_.tensor(name);
-    if (!tensor.ok()) return tensor.status();
-    part = *tensor;
-    if (is_wide(part.dtype())) return {};
-    return problem(StatusCode::unsupported, in_quotes(name), " has dtype ", part.dtype(),
-                   ", which is unsupported; it must be f32, f16 or bf16");
-  }
-
-  static View flattened(const View& v) {
-    if (v.rank() <= 2) return v;
-    int64_t rest = 1;
-    for (int axis = 1; axis < v.rank(); ++axis) rest *= v.shape()[axis];
-    return v.reshaped({v.shape()[0], rest});
-  }
-
-  static bool ends_in_ones(const View& v) {
-    return v.rank() >= 2 && std::all_of(v.shape().begin() + 2, v.shape().end(), [](int64_t n) { return n == 1; });
-  }
-
-  Status fit_pair(io::AdapterParts& parts) const {
-    if (parts.down.rank() < 2) return wrong_shape(Role::down, parts.down, Text().add("[r, in] or [r, c, kh, kw]"));
-    if (!ends_in_ones(parts.up)) return wrong_shape(Role::up, parts.up, Text().add("[out, r] or [out, r, 1, 1]"));
-    parts.down = flattened(parts.down);
-    parts.up = flattened(parts.up);
-    if (parts.down.shape()[0] != parts.up.shape()[1]) {
-      return problem(StatusCode::invalid_file, "rank mismatch, r is ", parts.down.shape()[0], " in ",
-                     in_quotes(*key(Role::down)), " and ", parts.up.shape()[1], " in ", in_quotes(*key(Role::up)));
-    }
-    const Dims out{parts.up.shape()[0]};
-    // PEFT stores a convolution's magnitudes as [1, out, 1, 1].
-    if (ends_in_ones(parts.magnitude) && parts.magnitude.shape()[0] == 1 && parts.magnitude.size() == out[0]) {
-      parts.magnitude = parts.magnitude.reshaped(out);
-    }
-    for (const auto& [role, v] : {std::pair{Role::magnitude, parts.magnitude}, std::pair{Role::up_bias, parts.up_bias},
-                                  std::pair{Role::diff_bias, parts.diff_bias}, std::pair{Role::bias, parts.bias}}) {
-      if (v.present() && v.shape() != out) return wrong_shape(role, v, Text().add(out));
-    }
-    return {};
-  }
-
-  const Shards& shards_;
-  std::string_view stem_;
-  const std::string* keys_[roles] = {};
-  int embedding_keys_ = 0;
-};
+// Whether fusing takes more than fuse_lora() on the weight.
+inline bool needs_dense_sum(const io::AdapterParts& parts) {
+  return parts.diff.present() || parts.magnitude.present() || parts.product != nullptr;
+}
 
 }  // namespace detail
 }  // namespace scant

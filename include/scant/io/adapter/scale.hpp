@@ -1,4 +1,4 @@
-// Where a pair's scale comes from: the caller, then what the file says of itself, then the config beside it.
+// Where an entry's scale comes from: the caller, then what the file says of itself, then the config beside it.
 #pragma once
 
 #include <algorithm>
@@ -13,67 +13,10 @@
 #include <utility>
 #include <vector>
 
-#include "scant/io/adapter/parts.hpp"
+#include "scant/io/adapter/entry_keys.hpp"
+#include "scant/io/adapter/state.hpp"
 
-namespace scant {
-namespace io {
-
-struct AdapterOptions {
-  // The text of an adapter_config.json, in place of all that the file and its folder say of the scale.
-  std::optional<std::string> config{};
-  // Load a file that also has keys which scant cannot apply, such as LoHa's or dora_scale, and list them in skipped().
-  // The adapter's effect is then not the one that was trained.
-  bool skip_unsupported = false;
-  // Every pair's alpha, in place of any that the file or a config has.
-  std::optional<double> alpha{};
-};
-
-}  // namespace io
-
-namespace detail {
-
-struct StoredEntry {
-  io::AdapterParts parts{};
-  // Set if the scale depends on the module's name, and the stem does not give that name for certain.
-  const AdapterConfig* pending = nullptr;
-};
-
-struct AdapterState {
-  using Configs = std::map<std::string, AdapterConfig>;  // by the prefix of their fields
-
-  Shards shards{};
-  Configs configs{};
-  std::vector<std::string> stems{};    // sorted
-  std::vector<StoredEntry> entries{};  // for each stem
-  std::vector<std::string> skipped{};
-
-  // Grows with the file, so that opening takes time in proportion to its size, whatever its patterns are.
-  PatternBudget budget() const { return {PatternBudget().steps + 2500 * static_cast<int64_t>(shards.names().size())}; }
-
-  template <class... Parts>
-  Status problem(std::string_view stem, StatusCode code, const Parts&... parts) const {
-    return fail(code, shards.path(), ": entry ", in_quotes(stem), ": ", parts...);
-  }
-
-  // The scale of a pair of this rank in the module of this name.
-  Result<float> scale(std::string_view stem, int64_t rank, const AdapterConfig& config, std::string name,
-                      PatternBudget& budget) const {
-    // PEFT adapts the output of a torch.nn.MultiheadAttention with the rank and alpha of the attention itself.
-    const bool of_attention = ends_with(name, attention_output) && !config.targets_out_proj;
-    if (of_attention) name.resize(name.size() - attention_output.size());
-    const Result<double> expected = config.ranks.find(name, static_cast<double>(config.rank), budget);
-    if (!expected.ok()) return problem(stem, expected.code(), "rank_pattern: ", expected.message());
-    const Result<double> alpha = config.alphas.find(name, config.alpha, budget);
-    if (!alpha.ok()) return problem(stem, alpha.code(), "alpha_pattern: ", alpha.message());
-    if (static_cast<int64_t>(*expected) != rank) {
-      return problem(stem, StatusCode::invalid_file, "its rank is ", rank, ", but the config gives it r ", *expected);
-    }
-    const double times = of_attention && config.doubles_out_proj ? 2 : 1;
-    const double factor = rank == 0 ? 1 : times * *alpha / (config.rslora ? std::sqrt(*expected) : *expected);
-    if (fits_f32(factor)) return static_cast<float>(factor);
-    return problem(stem, StatusCode::invalid_file, "the config gives it the scale ", factor, ", which must fit f32");
-  }
-};
+namespace scant::detail {
 
 // Of the header's metadata, only lora_adapter_metadata and alpha count. kohya's ss_network_alpha and ss_network_args
 // are a log of the training that no loader scales by: converters fold the alpha into the factors, and keep them.
@@ -96,13 +39,22 @@ class AdapterScaler {
     return text.ok() ? read_config(config, *text, Source::beside) : text.status();
   }
 
-  // For an entry with a pair.
+  // For an entry with a pair or a product.
   Status set_scale(std::string_view stem, const EntryKeys& keys, StoredEntry& entry) {
     const auto* config = config_of(stem);
+    if (config != nullptr) SCANT_DETAIL_TRY(check_type(stem, config->second, entry.parts));
+    const std::optional<int64_t> known_rank = rank_of(entry.parts);
+    // LyCORIS does not scale a LoKr of two whole matrices, and ai-toolkit leaves any alpha there. PEFT does scale it.
+    if (!known_rank && config != nullptr) return configure(stem, config->first, config->second, entry);
+    if (!known_rank && !is_from_peft(stem)) return {};
+    if (!known_rank) {
+      return state_.problem(stem, StatusCode::invalid_file, "its r and alpha are missing: PEFT keeps them in the ",
+                            adapter_config_name, " beside its file. Open that folder, or set options.config");
+    }
     const Result<std::optional<double>> stated = own_alpha(keys, config != nullptr);
     if (!stated.ok()) return stated.status();
     const std::optional<double> alpha = *stated;
-    const auto rank = static_cast<double>(entry.parts.down.shape()[0]);
+    const auto rank = static_cast<double>(*known_rank);
     const auto over_rank = [&](double value) { return rank == 0 ? 1.0F : static_cast<float>(value / rank); };
     // kohya takes an alpha of 0 for the rank.
     const float own = alpha.value_or(0) == 0 ? 1.0F : over_rank(*alpha);
@@ -116,6 +68,15 @@ class AdapterScaler {
     return state_.problem(stem, StatusCode::invalid_file, "its own alpha ", *alpha, " gives the scale ", own,
                           ", which contradicts the ", entry.parts.scale, " of ", config_name_, way_out);
   }
+
+  // The config of an entry, or null, and the name that this config has for its module.
+  std::pair<const AdapterConfig*, std::string> config_and_name(std::string_view stem) const {
+    const auto* config = config_of(stem);
+    if (config == nullptr) return {};
+    return {&config->second, std::string(stem.substr(form_under(stem, config->first).prefix.size()))};
+  }
+
+  PatternBudget& budget() { return budget_; }
 
  private:
   enum class Source { none, caller, header, beside };
@@ -202,6 +163,19 @@ class AdapterScaler {
     return found;
   }
 
+  // `prefix` is that of the stem's config.
+  StemForm form_under(std::string_view stem, std::string_view prefix) const {
+    return by_prefix_ && !is_from_peft(stem) ? StemForm{io::Component::model, prefix} : form_of(stem);
+  }
+
+  Status check_type(std::string_view stem, const AdapterConfig& config, const io::AdapterParts& parts) const {
+    const char* type = parts.product == nullptr ? "LORA" : (parts.product->kronecker ? "LOKR" : "LOHA");
+    if (config.type == type) return {};
+    return state_.problem(stem, StatusCode::unsupported, "its tensors are of ", type,
+                          ", which is unsupported under the ", "peft_type ", config.type, " of ", config_name_,
+                          "; use the config that was saved with the file");
+  }
+
   // The other tools write a pair with no alpha only where its scale is 1.
   Status check_needs_no_alpha(std::string_view stem) const {
     if (is_from_peft(stem)) {
@@ -226,13 +200,12 @@ class AdapterScaler {
   Status configure(std::string_view stem, std::string_view prefix, const AdapterConfig& config, StoredEntry& entry) {
     SCANT_DETAIL_TRY(check_flag(stem, "use_dora", config.dora, "lora_magnitude_vector", entry.parts.magnitude));
     SCANT_DETAIL_TRY(check_flag(stem, "lora_bias", config.bias, "lora_B.bias", entry.parts.up_bias));
-    const bool from_peft = is_from_peft(stem);
-    const StemForm form = by_prefix_ && !from_peft ? StemForm{io::Component::model, prefix} : form_of(stem);
-    const bool certain = by_prefix_ || form.prefix.empty() || from_peft;
+    const StemForm form = form_under(stem, prefix);
+    const bool certain = by_prefix_ || form.prefix.empty() || is_from_peft(stem);
     if (config.has_patterns() && !certain) entry.pending = &config;
     if (entry.pending != nullptr && form.flat()) return {};
     const auto scale_as = [&](std::string_view name) {
-      return state_.scale(stem, entry.parts.down.shape()[0], config, std::string(name), budget_);
+      return state_.scale(stem, rank_of(entry.parts), config, std::string(name), budget_);
     };
     const Result<float> scale = scale_as(stem.substr(form.prefix.size()));
     if (scale.ok()) entry.parts.scale = *scale;
@@ -250,5 +223,4 @@ class AdapterScaler {
   bool has_alpha_tensors_ = false;
 };
 
-}  // namespace detail
-}  // namespace scant
+}  // namespace scant::detail

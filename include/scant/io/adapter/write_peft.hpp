@@ -28,6 +28,8 @@ struct PeftWriteOptions {
   std::string base_model{};
   std::string task_type{};
   bool fan_in_fan_out = false;
+  // By path, a convolution's kernel in place of that of its leaf's A. An empty one says that the layer is linear.
+  std::map<std::string, Dims> kernels{};
 };
 
 }  // namespace io
@@ -53,6 +55,9 @@ class PeftExport {
     for (const auto& [path, leaf] : leaves) SCANT_DETAIL_TRY(add_leaf(path, leaf));
     for (const std::string& path : embeddings_) {
       if (ranks_.count(path) == 0) return refuse(op, "options.embeddings has ", in_quotes(path), ", which is no leaf");
+    }
+    for (const auto& [path, kernel] : options_.kernels) {
+      if (ranks_.count(path) == 0) return refuse(op, "options.kernels has ", in_quotes(path), ", which is no leaf");
     }
     return {};
   }
@@ -87,10 +92,40 @@ class PeftExport {
     return status;
   }
 
-  static bool names_a_table(std::string_view path) {
-    return is_among(last_part(path),
-                    {"embed_tokens", "embed_positions", "embed_in", "wte", "wpe", "tok_embeddings", "word_embeddings",
-                     "position_embeddings", "token_type_embeddings", "token_embedding", "position_embedding"});
+  static bool names_a_convolution(std::string_view path) {
+    const std::string_view name = last_part(path);
+    return is_among(name.substr(0, name.find_first_of("0123456789")), {"conv", "conv_in", "conv_out", "conv_shortcut"});
+  }
+
+  // A factor [rows, channels * the kernel's size] as [rows, channels, kernel...].
+  static View with_kernel(const View& factor, const Dims& kernel) {
+    Dims shape = factor.shape();
+    Dims strides = factor.strides();
+    for (const int64_t size : kernel) {
+      shape[1] /= size;
+      shape.push_back(size);
+      strides.push_back(factor.strides()[1]);
+      for (int axis = 1; axis + 1 < strides.rank(); ++axis) strides[axis] *= size;
+    }
+    return view(factor.data(), factor.dtype(), shape, strides);
+  }
+
+  // PEFT finds a factor of the wrong shape only as it loads the folder.
+  Result<Dims> kernel_of(const std::string& path, const LoraTensor& a, bool embedding) const {
+    const auto stated = options_.kernels.find(path);
+    const Dims kernel = stated != options_.kernels.end() ? stated->second : a.kernel();
+    if (stated == options_.kernels.end() && kernel.rank() == 0 && !embedding && names_a_convolution(path)) {
+      return refuse(op, path, " is named like a convolution, but its leaf has no kernel, which PEFT needs; give its ",
+                    "sizes in options.kernels, or none there if the layer is linear");
+    }
+    const int64_t in = a.view().shape()[1];
+    int64_t size = 1;
+    for (const int64_t each : kernel) size = capped_product(size, max(each, 0));
+    if (kernel.rank() == 0 || (kernel.rank() <= 3 && !embedding && size != 0 && size <= in && in % size == 0))
+      return kernel;
+    return refuse(
+        op, path, " has the kernel ", kernel, ", but needs ",
+        embedding ? Text().add("none as an embedding") : Text().add("1 to 3 sizes whose product divides in, ", in));
   }
 
   static View zeros(DType dtype, const Dims& shape) {
@@ -118,6 +153,12 @@ class PeftExport {
       down = zeros(down.dtype(), {1, down.shape()[1]});
       up = zeros(up.dtype(), {out, 1});
     }
+    const Result<Dims> kernel = kernel_of(path, leaf["A"].tensor(), embedding);
+    if (!kernel.ok()) return kernel.status();
+    Dims ones;
+    while (ones.rank() < kernel->rank()) ones.push_back(1);
+    down = with_kernel(down, *kernel);
+    up = with_kernel(up, ones);
     const std::string stem = std::string(peft_prefix) + path;
     tensors_.push_back({stem + (embedding ? ".lora_embedding_A" : ".lora_A.weight"), down});
     tensors_.push_back({stem + (embedding ? ".lora_embedding_B" : ".lora_B.weight"), up});

@@ -36,13 +36,20 @@ class LoraTensor {
   // Derived from trainable tensors: PyTorch's "non-leaf".
   bool computed() const { return state_ && state_->computed; }
 
-  // Every copy sees the change, so no other thread may be reading the flags.
+  // On a leaf's A: the sizes of a convolution's kernel, which `in` has flattened behind the channels. Otherwise empty.
+  Dims kernel() const { return state_ ? state_->kernel : Dims(); }
+
+  // Every copy sees the change, so no other thread may be reading the flags or the kernel.
   LoraTensor& set_requires_grad(bool value = true) {
     if (state_) state_->requires_grad = value;
     return *this;
   }
   LoraTensor& set_computed(bool value = true) {
     if (state_) state_->computed = value;
+    return *this;
+  }
+  LoraTensor& set_kernel(const Dims& sizes) {
+    if (state_) state_->kernel = sizes;
     return *this;
   }
 
@@ -57,6 +64,7 @@ class LoraTensor {
     Tensor own;
     bool requires_grad = false;
     bool computed = false;
+    Dims kernel{};
   };
 
   std::shared_ptr<State> state_;

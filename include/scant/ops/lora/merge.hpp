@@ -136,7 +136,13 @@ class DictMerger {
       SCANT_DETAIL_TRY(check_host_leaf(place.c_str(), *side.node));
     }
     const LoraDict& first = *sides[0].node;
+    Dims kernel;
     for (const Side& side : sides) {
+      if (const Dims own = (*side.node)["A"].tensor().kernel(); own.rank() != 0) {
+        if (kernel.rank() != 0 && kernel != own)
+          return refuse(op_, joined_path(path, "A"), ": shape mismatch, the kernel is ", kernel, " and ", own);
+        kernel = own;
+      }
       const auto agree = [&](const char* key, int axis, const char* what) {
         const int64_t ours = first[key].view().shape()[axis];
         const int64_t theirs = (*side.node)[key].view().shape()[axis];
@@ -174,13 +180,15 @@ class DictMerger {
     if (parts.size() == 1 && parts[0].strength == 1.0F) return parts[0].dict.tensor();
     DType dtype = parts[0].dict.view().dtype();
     bool trainable = false;
+    Dims kernel;
     for (const WeightedLoraDict& part : parts) {
       if (part.dict.view().dtype() != dtype || part.strength != 1.0F) dtype = DType::f32;
       trainable = trainable || part.dict.tensor().requires_grad();
+      if (kernel.rank() == 0) kernel = part.dict.tensor().kernel();
     }
     Result<Tensor> made = key == 'C' ? sum(parts, dtype) : concatenate(parts, key == 'A' ? 2 : 1, dtype);
     if (!made.ok()) return made.status();
-    return LoraTensor(*std::move(made)).set_requires_grad(trainable).set_computed(trainable);
+    return LoraTensor(*std::move(made)).set_requires_grad(trainable).set_computed(trainable).set_kernel(kernel);
   }
 
   static Result<Tensor> concatenate(const std::vector<WeightedLoraDict>& parts, int axis, DType dtype) {
