@@ -16,17 +16,17 @@ using testing::ElementsAre;
 using testing::FloatNear;
 using testing::Pointwise;
 
-const Floats identity{1, 0, 0, 1};
+const Floats identity_2x2{1, 0, 0, 1};
 const Floats one_to_four{1, 2, 3, 4};
 const Floats kronecker_of_both{1, 0, 2, 0, 0, 1, 0, 2, 3, 0, 4, 0, 0, 3, 0, 4};
 
-Floats times(Floats values, float factor) {
+Floats floats_times(Floats values, float factor) {
   for (float& value : values) value *= factor;
   return values;
 }
 
 Tensors whole_lokr(const std::string& stem) {
-  return {stored_as(stem + ".lokr_w1", {2, 2}, one_to_four), stored_as(stem + ".lokr_w2", {2, 2}, identity)};
+  return {stored_as(stem + ".lokr_w1", {2, 2}, one_to_four), stored_as(stem + ".lokr_w2", {2, 2}, identity_2x2)};
 }
 
 // The weight that dora() stands for, from an x of unit vectors.
@@ -50,7 +50,7 @@ TEST_F(AdapterLycoris, TwoWholeMatricesAreNotScaledWhateverTheAlpha) {
   for (const float alpha : {2.0F, 1e10F, std::numeric_limits<float>::infinity()}) {
     const io::AdapterEntry entry = entry_in(open(whole_lokr("m") + scalar("m.alpha", alpha)));
     EXPECT_EQ(fused_onto(entry, {4, 4}), kronecker_of_both);
-    EXPECT_EQ(fused_onto(entry, {4, 4}, {0}, -2), times(kronecker_of_both, -2));
+    EXPECT_EQ(fused_onto(entry, {4, 4}, {0}, -2), floats_times(kronecker_of_both, -2));
     EXPECT_TRUE(fails(entry.slot(), StatusCode::unsupported, {"LoKr", "fuse_entry"}));
   }
 }
@@ -58,7 +58,7 @@ TEST_F(AdapterLycoris, TwoWholeMatricesAreNotScaledWhateverTheAlpha) {
 TEST_F(AdapterLycoris, PeftScalesThemByItsConfig) {
   const char* config = R"({"peft_type":"LOKR","r":4,"alpha":2,"lora_alpha":100,"alpha_pattern":{"k":12}})";
   const Result<io::Adapter> adapter = open(whole_lokr(peft_stem) + whole_lokr("base_model.model.k"), config);
-  EXPECT_EQ(fused_onto(entry_in(adapter), {4, 4}), times(kronecker_of_both, 0.5F));
+  EXPECT_EQ(fused_onto(entry_in(adapter), {4, 4}), floats_times(kronecker_of_both, 0.5F));
   EXPECT_EQ(scale_in(adapter, "k"), 3);
   EXPECT_TRUE(fails(open(whole_lokr(peft_stem), "", "", {{}, false, 2}), StatusCode::invalid_file,
                     {"missing", "options.config"}));
@@ -67,12 +67,15 @@ TEST_F(AdapterLycoris, PeftScalesThemByItsConfig) {
 }
 
 TEST_F(AdapterLycoris, APairInEitherFactorGivesTheRankThatDividesAlphaOnce) {
-  const Tensors w1[] = {{stored_as("m.lokr_w1", {2, 2}, one_to_four)},
-                        {stored_as("m.lokr_w1_a", {2, 2}, one_to_four), stored_as("m.lokr_w1_b", {2, 2}, identity)}};
-  const Tensors w2[] = {{stored_as("m.lokr_w2", {2, 2}, identity)},
-                        {stored_as("m.lokr_w2_a", {2, 2}, identity), stored_as("m.lokr_w2_b", {2, 2}, identity)}};
+  const Tensors w1[] = {
+      {stored_as("m.lokr_w1", {2, 2}, one_to_four)},
+      {stored_as("m.lokr_w1_a", {2, 2}, one_to_four), stored_as("m.lokr_w1_b", {2, 2}, identity_2x2)}};
+  const Tensors w2[] = {
+      {stored_as("m.lokr_w2", {2, 2}, identity_2x2)},
+      {stored_as("m.lokr_w2_a", {2, 2}, identity_2x2), stored_as("m.lokr_w2_b", {2, 2}, identity_2x2)}};
   for (const auto& [i, j] : {std::pair{0, 1}, {1, 0}, {1, 1}}) {
-    EXPECT_EQ(fused_onto(entry_in(open(w1[i] + w2[j] + scalar("m.alpha", 6))), {4, 4}), times(kronecker_of_both, 3));
+    EXPECT_EQ(fused_onto(entry_in(open(w1[i] + w2[j] + scalar("m.alpha", 6))), {4, 4}),
+              floats_times(kronecker_of_both, 3));
     EXPECT_EQ(fused_onto(entry_in(open(w1[i] + w2[j])), {4, 4}), kronecker_of_both);
   }
 }
@@ -89,7 +92,7 @@ TEST_F(AdapterLycoris, ACoreLiesBetweenFactorsThatHaveTheRankFirst) {
   const Tensors file{stored_as("m.lokr_w1", {1, 1}, {2}), stored_as("m.lokr_w2_a", {2, 1}, {1, 10}),
                      stored_as("m.lokr_w2_b", {2, 3}, {1, 0, 1, 0, 1, 1}),
                      stored_as("m.lokr_t2", {2, 2, 1, 2}, {1, 2, 3, 4, 5, 6, 7, 8})};
-  EXPECT_EQ(fused_onto(entry_in(open(file)), {1, 3, 1, 2}), times({51, 62, 73, 84, 124, 146}, 2));
+  EXPECT_EQ(fused_onto(entry_in(open(file)), {1, 3, 1, 2}), floats_times({51, 62, 73, 84, 124, 146}, 2));
 }
 
 // 8200 inputs make slabs of 32 rows.

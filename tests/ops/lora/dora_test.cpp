@@ -74,7 +74,7 @@ testing::AssertionResult has_rows(const Grid& y, const Grid& x, const std::vecto
   return testing::AssertionResult(y.guards_intact());
 }
 
-double tolerance_for(DType dtype) { return dtype == DType::f32 ? 2e-5 : 2e-2; }
+double dora_tolerance(DType dtype) { return dtype == DType::f32 ? 2e-5 : 2e-2; }
 
 Status run_beside(Target target, const Grid& x, const Operand& w, const LoraBatch& batch, const Grid& y,
                   const Grid& bias = {}, float strength = 1, bool lends_x = true) {
@@ -101,7 +101,7 @@ View dora_ids(Target& target, const std::vector<int32_t>& ids) {
   return target.place(row).at(0);
 }
 
-Doubles plus(Doubles sum, const Doubles& more) {
+Doubles added_weights(Doubles sum, const Doubles& more) {
   for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += more[i];
   return sum;
 }
@@ -120,7 +120,7 @@ TEST_P(DoraApply, RunsBesideEachKindOfWeightAlongBothAxes) {
       const Operand w = stored.operand_on(own);
       const LoraSlot slot = adapter.slot_on(own);
       ASSERT_TRUE(succeeded(run_beside(own, x, w, slot, y, bias)));
-      EXPECT_TRUE(has_rows(y, x, {adapter.weight}, bias, tolerance_for(dtype)));
+      EXPECT_TRUE(has_rows(y, x, {adapter.weight}, bias, dora_tolerance(dtype)));
     }
   };
   for (const Layout layout : {bf16, fp8_per_row, comfy_nvfp4, int8_per_row}) {
@@ -146,8 +146,8 @@ TEST_P(DoraApply, EachRowOfATableGetsItsOwnGainsOrNone) {
     const Grid y(DType::f32, rows, 261, where);
     const LoraBatch batch(table, dora_ids(target(), cycling_ids(rows, 4)));
     ASSERT_TRUE(succeeded(run_beside(target(), x, w, batch, y, bias)));
-    EXPECT_TRUE(
-        has_rows(y, x, {of_outputs.weight, plus(base, plain.update()), of_inputs.weight, base, base}, bias, 2e-5));
+    EXPECT_TRUE(has_rows(y, x, {of_outputs.weight, added_weights(base, plain.update()), of_inputs.weight, base, base},
+                         bias, 2e-5));
   }
 }
 
