@@ -13,13 +13,32 @@ class RowWords {
     transpose(words);
   }
 
-  // One quad of each row's scales. It prefetches those that lie `ahead` bytes on.
-  SCANT_DETAIL_INLINE I load_scales(int64_t quad, int64_t ahead) const {
-    I words{};
+  // Lane i of words[j] is quad `first + j` of row i's scales, for j below `count`.
+  SCANT_DETAIL_INLINE void load_scales(int64_t first, int64_t count, I (&words)[4]) const {
+    alignas(cache_line) uint32_t quads[4 * lanes] = {};
+    const int64_t step = streams_.quad_step();
+    if (step == 4 && count == 4) {
+      copy_scales<16>(4 * first, quads);
+    } else if (step == 4 && count == 2) {
+      copy_scales<8>(4 * first, quads);
+    } else {
+      for (int64_t j = 0; j < count; ++j) copy_scales<4>((first + j) * step, quads + j);
+    }
+    I pairs[2][2];
     SCANT_DETAIL_UNROLL
-    for (int64_t i = 0; i < lanes; ++i) words[i] = read<uint32_t>(streams_.scales(i) + quad * streams_.quad_step());
-    for (int64_t i = 0; quad == 0 && i < lanes; ++i) prefetch_far(streams_.scales(i), ahead);
-    return words;
+    for (int64_t i = 0; i < 2; ++i) {
+      pairs[0][i] = alternate_words<0>(load<I>(quads + 2 * i * lanes), load<I>(quads + (2 * i + 1) * lanes));
+      pairs[1][i] = alternate_words<1>(load<I>(quads + 2 * i * lanes), load<I>(quads + (2 * i + 1) * lanes));
+    }
+    SCANT_DETAIL_UNROLL
+    for (int j = 0; j < 2; ++j) {
+      words[j] = alternate_words<0>(pairs[j][0], pairs[j][1]);
+      words[j + 2] = alternate_words<1>(pairs[j][0], pairs[j][1]);
+    }
+  }
+
+  void prefetch_scales(int64_t ahead) const {
+    for (int64_t i = 0; ahead != 0 && i < lanes; ++i) prefetch_far(streams_.scales(i), ahead);
   }
 
  private:
@@ -30,6 +49,13 @@ class RowWords {
       for (int64_t i = 0; i < lanes; ++i) rows[i] = min(part.row + first + i, part.row_end - 1);
     }
   };
+
+  // Row i goes to 16 bytes of vector i % 4, so that transposing within 16 bytes puts it in lane i.
+  template <std::size_t Bytes>
+  SCANT_DETAIL_INLINE void copy_scales(int64_t offset, uint32_t* to) const {
+    SCANT_DETAIL_UNROLL
+    for (int64_t i = 0; i < lanes; ++i) std::memcpy(to + i % 4 * lanes + i / 4 * 4, streams_.scales(i) + offset, Bytes);
+  }
 
   RowStreams<lanes> streams_;
 };
@@ -42,9 +68,11 @@ struct RowSource {
     return {w.data, row * w.row_step + stored_bytes(element, k), w.row_step, byte_cols, stored_bytes(element, chunk)};
   }
 
-  // From the scales of a panel's rows to those of the next panel's.
-  static int64_t scales_ahead(const Matrix& w, int64_t row) {
-    return row + byte_cols < w.rows && w.format.block_cols != 0 ? w.scale_at(row + byte_cols, 0) - w.scale_at(row, 0)
-                                                                : 0;
+  // From a panel's scales to those of the next rows, or 0 where an earlier chunk has prefetched their cache lines.
+  static int64_t scales_ahead(const Matrix& w, const Block& part) {
+    const bool shares_lines = w.format.has_byte_scales() && w.format.swizzle == Swizzle::none;
+    if (part.row + byte_cols >= w.rows || w.format.block_cols == 0 || (shares_lines && part.col % (4 * chunk) != 0))
+      return 0;
+    return w.scale_at(part.row + byte_cols, 0) - w.scale_at(part.row, 0);
   }
 };

@@ -97,9 +97,9 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
           const int64_t ahead =
               offset + strip_prefetch + (offset + strip_prefetch < w.strip_step ? 0 : (strips - 1) * w.strip_step);
           SCANT_DETAIL_UNROLL
-          for (int64_t s = 0; s < strips; ++s) {
+          for (int64_t i = 0; i < block_bytes; i += cache_line) {
             SCANT_DETAIL_UNROLL
-            for (int64_t i = 0; i < block_bytes; i += cache_line) prefetch_far(top, s * w.strip_step + ahead + i);
+            for (int64_t s = 0; s < strips; ++s) prefetch_far(top, s * w.strip_step + ahead + i);
           }
           Dot::add({top + offset, 0, w.strip_step}, *x, t, totals);
           minus_sum -= static_cast<uint32_t>(x->sums[t]);
@@ -121,6 +121,11 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
 template <bool Vnni, int Bits = max_code_bits>
 struct GptqStripGemv {
   static void multiply(const Slab& slab, const Block& block, uint8_t* scratch) {
+    // Nothing has led on to a block's first strips.
+    const Matrix& w = slab.p.w;
+    for (int64_t col = 0; col < gptq_strip; col += strip_cols)
+      prefetch_bytes(block_words(w, 0, block.col + col), 0, strip_prefetch);
+    for (int64_t group = 0; group < min(w.sorted.groups, 32); ++group) prefetch_group(w, group, block.col, strip_cols);
     const GptqBlock work(slab, block, scratch);
     for (int64_t col = 0; col < block.cols(); col += gptq_strip)
       sweep_strips<Bits, Vnni>(slab, block, block.col + col, work.sums(col), work.bounds() + col);
