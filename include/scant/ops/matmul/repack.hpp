@@ -34,8 +34,8 @@ inline Result<Repacker> repacker(const char* op, const Context& ctx, const Opera
 
 }  // namespace detail
 
-// The storage that repack() needs. It is 0 if w already runs best as it lies, as on the CPU all do but layers whose
-// g_idx scatters their groups, or whose packed groups are no multiple of 32 long. On a card, a layer that has a g_idx
+// The storage that repack() needs. It is 0 if w already runs best as it lies, as on the CPU all do that lie
+// row by row. On a card, a layer that has a g_idx
 // always needs some: this call then waits for the stream, and checks g_idx on the host.
 inline Result<int64_t> repacked_bytes(const Context& ctx, const Operand& w, const RepackOptions& options = {}) {
   const Result<detail::Repacker> repacker = detail::repacker("repacked_bytes", ctx, w, options);
