@@ -76,6 +76,8 @@ class Operand {
     Operand one = *this;
     one.data_ = data_.at(index);
     one.scale_ = scale_.at(index);
+    one.gptq_.qzeros = gptq_.qzeros.at(index);
+    one.gptq_.g_idx = gptq_.g_idx.at(index);
     if (global_scale_.size() > 1) one.global_scale_ = global_scale_.at(index);
     return one;
   }
@@ -119,13 +121,16 @@ inline Operand as_repacked(Operand operand) {
   return operand;
 }
 
+// In a stack, each of the tensors has a leading axis.
 inline Operand gptq_operand(const View& qweight, const View& scales, const GptqTensors& rest) {
+  const int stacked = qweight.rank() == 3 ? 1 : 0;
   Operand operand(qweight);
   operand.layout_ = {DType::i32, Scaling::gptq};
   operand.scale_ = scales;
   operand.gptq_ = rest;
-  operand.rows_ = qweight.shape()[1];
-  operand.cols_ = rest.g_idx.present() ? rest.g_idx.size() : qweight.shape()[0] / rest.layout.bits * block_codes;
+  operand.rows_ = qweight.shape()[stacked + 1];
+  operand.cols_ =
+      rest.g_idx.present() ? rest.g_idx.shape()[stacked] : qweight.shape()[stacked] / rest.layout.bits * block_codes;
   return operand;
 }
 

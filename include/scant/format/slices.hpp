@@ -90,28 +90,31 @@ inline Result<Operand> matrix_slice(const Operand& w, SliceRange range) {
 inline Operand gptq_outputs_slice(const Operand& w, SliceRange range) {
   GptqTensors rest = gptq_tensors(w);
   const int bits = rest.layout.bits;
+  const int last = w.data().rank() - 1;
   range.end = round_up(range.end, column_step(bits));
-  rest.qzeros = rest.qzeros.slice(1, range.begin * bits / 32, range.end * bits / 32);
-  return gptq_operand(range.cut(w.data(), 1), range.cut(w.scale(), 1), rest);
+  rest.qzeros = rest.qzeros.slice(last, range.begin * bits / 32, range.end * bits / 32);
+  return gptq_operand(range.cut(w.data(), last), range.cut(w.scale(), last), rest);
 }
 
 inline Operand gptq_inputs_slice(const Operand& w, SliceRange range) {
   GptqTensors rest = gptq_tensors(w);
   GptqLayout& layout = rest.layout;
   int64_t& groups = rest.sorted.groups;
+  const int stacked = w.data().rank() - 2;
   range.end = round_up(range.end, block_codes);
-  const View words = w.data().slice(0, range.begin / block_codes * layout.bits, range.end / block_codes * layout.bits);
+  const View words =
+      w.data().slice(stacked, range.begin / block_codes * layout.bits, range.end / block_codes * layout.bits);
   if (rest.scattered) {
     // Any input may be of any group, so all groups stay, each with fewer inputs.
     if (group_count(layout, range.size()) != groups) layout.group_size = ceil_div(range.size(), groups);
-    rest.g_idx = range.cut(rest.g_idx, 0);
+    rest.g_idx = range.cut(rest.g_idx, stacked);
     return gptq_operand(words, w.scale(), rest);
   }
   const int64_t first = layout.group_size < 0 ? 0 : range.begin / layout.group_size;
   groups = group_count(layout, range.size());
-  rest.qzeros = rest.qzeros.slice(0, first, first + groups);
+  rest.qzeros = rest.qzeros.slice(stacked, first, first + groups);
   rest.g_idx = {};
-  return gptq_operand(words, w.scale().slice(0, first, first + groups), rest);
+  return gptq_operand(words, w.scale().slice(stacked, first, first + groups), rest);
 }
 
 inline Result<Operand> padded_slice(const Operand& w, const SliceRange& range) {
