@@ -75,10 +75,15 @@ void read_checkpoint() {
   io::LayerOptions stated;
   stated.nibbles = Nibbles::high_first;
   stated.swizzle = Swizzle::tile_32_4_4;
+  stated.input_first = true;
   for (const std::string& prefix : model->layers()) {
     const Result<io::Layer> layer = model->layer(prefix);
     touch_layer(layer);
     if (layer.code() == StatusCode::invalid_argument) touch_layer(model->layer(prefix, stated));
+  }
+  if (const Result<io::Experts> experts = model->experts("moe"); accepted(experts.status())) {
+    require(experts->size() > 0 && experts->up().biases.size() == experts->down().weights.size(), "experts are whole");
+    for (const Operand& w : {experts->up().weights.back(), experts->down().weights.back()}) touch_matrix(w);
   }
 }
 

@@ -33,6 +33,7 @@ TEST_F(GptqConfig, AsToolsAndEditorsSaveIt) {
       {"\xEF\xBB\xBF{\r\n\"bits\":\"8\",\"group_size\":-1.0,\"damp_percent\":NaN}\r\n", {v1, 8, -1}},
       {R"({"group_size":96,"desc_act":true,"sym":false,"is_marlin_format":false,"dynamic":{}})", {v1, 4, 96}},
       {R"({"quant_method":"gptq","backend":"marlin","exllama_config":{"version":2},"version":"1"})", {v1, 4, 128}},
+      {R"({"quant_method":"gptq_marlin","bits":8})", {v1, 8, 128}},
       {R"({"bits":5})", {planar, 5, 128}},
       {R"({"bits":7,"format":"gptq_v2"})", {planar, 7, 128}},
       {R"({"quant_method":"auto-round","packing_format":"auto_round:auto_gptq"})", {v1, 4, 128}},
@@ -55,9 +56,7 @@ TEST_F(GptqConfig, WhatScantLacksIsNamed) {
       {R"({"version":"GEMV"})", "GEMV"},
       {R"({"quant_method":"awq","bits":8})", "bits is 8"},
       {R"({"quant_method":"awq","backend":"llm-awq"})", "llm-awq"},
-      {R"({"quant_method":"auto-round","packing_format":"auto_round:mlx"})", "mlx"},
-      {R"({"quant_method":"auto-round","bits":5})", "one stream"},
-      {R"({"quant_method":"gptq","provider":"auto-round","bits":6})", "one stream"}};
+      {R"({"quant_method":"auto-round","packing_format":"auto_round:mlx"})", "mlx"}};
   for (const auto& [config, word] : configs) {
     EXPECT_TRUE(fails(load_under(config), StatusCode::unsupported, {word})) << config;
   }

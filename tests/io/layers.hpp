@@ -28,6 +28,20 @@ inline Stored varied(const std::string& name, const std::string& dtype, const st
   return {name, dtype, shape, bytes};
 }
 
+// `element` throughout.
+inline Stored filled_with(const std::string& name, const std::string& dtype, const std::vector<int64_t>& shape,
+                          const std::string& element) {
+  int64_t count = 1;
+  for (const int64_t size : shape) count *= size;
+  Stored tensor{name, dtype, shape, ""};
+  for (int64_t i = 0; i < count; ++i) tensor.bytes += element;
+  return tensor;
+}
+
+inline Stored f32_tensor(const std::string& name, const std::vector<int64_t>& shape, const std::vector<float>& values) {
+  return {name, "F32", shape, f32_bytes(values)};
+}
+
 inline Stored comfy_marker(const std::string& json) {
   return {"l.comfy_quant", "U8", {static_cast<int64_t>(json.size())}, json};
 }
@@ -43,6 +57,23 @@ inline std::vector<float> values_of(const Operand& weight) {
   const Status status = dequantize(default_context(), weight, view(values, {weight.rows(), weight.cols()}));
   EXPECT_TRUE(status.ok()) << status.message();
   return values;
+}
+
+// The layer, or one of its experts, has the value want(n, k) throughout.
+template <class Want>
+testing::AssertionResult has_weights(const Result<io::Layer>& layer, const Dims& shape, const Want& want,
+                                     int64_t expert = -1) {
+  if (!layer.ok()) return testing::AssertionFailure() << layer.message();
+  const Result<Operand> w = expert < 0 ? layer->weight() : layer->weight().expert(expert);
+  if (!w.ok()) return testing::AssertionFailure() << w.message();
+  if (Dims{w->rows(), w->cols()} != shape) return testing::AssertionFailure() << to_string({w->rows(), w->cols()});
+  int64_t i = 0;
+  for (const float got : values_of(*w)) {
+    const auto wanted = static_cast<float>(want(i / shape[1], i % shape[1]));
+    if (got != wanted) return testing::AssertionFailure() << "value " << i << " is " << got << ", not " << wanted;
+    ++i;
+  }
+  return testing::AssertionSuccess();
 }
 
 class WithLayer : public InScratchFolder {

@@ -36,10 +36,10 @@ TEST_F(LayerRefusal, ModelOptsSingleFileExportLeavesConventionsOpen) {
 }
 
 TEST_F(LayerRefusal, IntegerWeights) {
-  for (const Stored& weight : {varied("l.weight", "I8", {4, 4}), varied("l.weight_packed", "I32", {4, 4})}) {
-    EXPECT_TRUE(
-        fails(load({weight, scalar("l.weight_scale", 1)}), StatusCode::unsupported, {"\"l\"", "integer scheme"}));
-  }
+  EXPECT_TRUE(fails(load({varied("l.weight_packed", "I32", {4, 4}), scalar("l.weight_scale", 1)}),
+                    StatusCode::unsupported, {"\"l\"", "any width", "config.json"}));
+  EXPECT_TRUE(fails(load({varied("l.weight", "I32", {4, 4}), scalar("l.weight_scale", 1)}), StatusCode::unsupported,
+                    {"weight i32", "tensor()"}));
   EXPECT_TRUE(fails(load({varied("l.weight", "U8", {4, 4}), varied("l.weight_scale", "F32", {4, 1})}),
                     StatusCode::unsupported, {"weight u8 [4, 4]", "no FP8 or FP4 layout"}));
   EXPECT_TRUE(fails(load({varied("l.weight", "U8", {8, 1}), varied("l.weight.absmax", "F32", {1})}),

@@ -69,9 +69,52 @@ TEST_F(WriteGptq, MixedWidthsAndDenseLayersGoThroughDynamic) {
   EXPECT_TRUE(setting("desc_act") == true);
 }
 
-TEST_F(WriteGptq, PaddedLayersKeepTheirLogicalSize) {
-  ASSERT_VALUE(padded, planar_.cropped(40, 250));
-  expect_round_trip({{"l", padded}}, GptqFormat::gptq_p);
+TEST_F(WriteGptq, PaddedLayersAreStoredInTheSizesThatGptqModelExpects) {
+  struct Case {
+    GptqLayout given;
+    int64_t n;
+    int64_t k;
+    GptqLayout written;
+  };
+  constexpr GptqFormat classic = GptqFormat::gptq_v2;
+  constexpr GptqFormat planes = GptqFormat::gptq_p;
+  for (const Case& c :
+       {Case{{classic, 4, 32}, 13, 45, {classic, 4, 32}}, Case{{GptqFormat::gptq, 2, -1}, 63, 250, {classic, 2, -1}},
+        Case{{planes, 5, 32}, 32, 96, {planes, 5, 32}}, Case{{planes, 5, 32}, 40, 250, {classic, 8, 32}},
+        Case{{GptqFormat::gptq, 3, 64}, 64, 100, {classic, 4, 64}}, Case{{classic, 8, 96}, 64, 256, {classic, 8, 32}},
+        Case{{planes, 3, 48}, 33, 200, {classic, 4, 16}}, Case{{classic, 4, 300}, 64, 256, {classic, 4, -1}}}) {
+    SCOPED_TRACE(detail::Text().add(c.given).c_str());
+    const Tensors parts = gptq_parts(c.given.bits, c.given.group_size);
+    ASSERT_VALUE(padded, operand_of(c.given, parts).cropped(c.n, c.k));
+    expect_round_trip({{"l", padded}}, c.written.format);
+    EXPECT_TRUE(setting("bits") == c.written.bits && setting("group_size") == c.written.group_size);
+    ASSERT_VALUE(file, io::Safetensors::open(path("out/model.safetensors")));
+    const int64_t groups = detail::group_count(c.written, c.k);
+    EXPECT_EQ(file.tensor("l.qweight")->shape(), (Dims{(c.k * c.written.bits + 31) / 32, c.n}));
+    EXPECT_EQ(file.tensor("l.qzeros")->shape(), (Dims{groups, (c.n * c.written.bits + 31) / 32}));
+    EXPECT_EQ(file.tensor("l.scales")->shape(), (Dims{groups, c.n}));
+    EXPECT_EQ(file.tensor("l.g_idx")->shape(), Dims{c.k});
+  }
+}
+
+TEST_F(WriteGptq, ScatteredGroupsAreSplitOrRefused) {
+  std::vector<int32_t> groups(256);
+  for (size_t k = 0; k < groups.size(); ++k) groups[k] = static_cast<int32_t>(k * 77 % 256 / 96);
+  const Tensors parts = gptq_parts(4, 96);
+  const Operand scattered = operand_of({GptqFormat::gptq_v2, 4, 96}, parts, view(groups, {256}));
+  expect_round_trip({{"l", scattered}}, GptqFormat::gptq_v2);
+  EXPECT_TRUE(setting("group_size") == 32 && setting("desc_act") == true);
+  EXPECT_TRUE(fails(io::write_gptq_checkpoint(path("out"), {{"l", *scattered.cropped(64, 100)}}),
+                    StatusCode::invalid_argument, {"\"l\"", "g_idx", "padding"}));
+  EXPECT_TRUE(
+      fails(io::write_gptq_checkpoint(path("out"), {{"l", operand_of({GptqFormat::gptq, 4, 24}, gptq_parts(4, 24))}}),
+            StatusCode::invalid_argument, {"\"l\"", "group_size 24", "multiple of 16"}));
+}
+
+TEST_F(WriteGptq, PaddedLayersOfTheFirstReleaseStillOpen) {
+  put("quantize_config.json", R"({"format":"gptq_p","bits":5,"group_size":32})");
+  ASSERT_VALUE(layer, load(five_, {}, R"({"scant.logical_shapes":"{\"l\":[40,250]}"})"));
+  EXPECT_EQ(values_of(layer.weight()), values_of(*planar_.cropped(40, 250)));
 }
 
 TEST_F(WriteGptq, KeepsTheRestOfTheModelsConfigAsItIs) {

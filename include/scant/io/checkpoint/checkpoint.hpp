@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "scant/io/checkpoint/experts_reader.hpp"
 #include "scant/io/checkpoint/layer.hpp"
+#include "scant/io/checkpoint/layer_list.hpp"
 #include "scant/io/checkpoint/layer_reader.hpp"
 #include "scant/io/checkpoint/markers.hpp"
 #include "scant/io/safetensors/shards.hpp"
@@ -36,14 +38,23 @@ class Checkpoint {
   // The sorted prefixes of all weight matrices and expert stacks, embeddings among them.
   std::vector<std::string> layers() const { return detail::list_layers(state_->shards, state_->markers); }
 
-  // The dense, FP8, FP4, GPTQ or AWQ layer whose tensors are PREFIX.weight and so on. Any other scheme is refused.
-  // Each call converts an AWQ layer to gptq_v2, into memory that the result owns.
+  // The dense, FP8, FP4 or integer layer whose tensors are PREFIX.weight and so on. Any other scheme is refused.
+  // Each call copies codes that the kernels cannot run as they lie, such as AWQ's, into memory that the result owns.
   Result<Layer> layer(std::string_view prefix, const LayerOptions& options = {}) const {
     Result<detail::LayerState> found =
         detail::LayerReader(state_->shards, state_->markers, std::string(prefix), options).read_layer();
     if (!found.ok()) return found.status();
     found->files = state_;
     return Layer(std::move(*found));
+  }
+
+  // All experts of one layer, such as "model.layers.0.mlp.experts", from stacks or from a tensor for each.
+  Result<Experts> experts(std::string_view prefix, const LayerOptions& options = {}) const {
+    Result<detail::ExpertsState> found =
+        detail::ExpertsReader(state_->shards, state_->markers, options).read_experts(std::string(prefix));
+    if (!found.ok()) return found.status();
+    found->files = state_;
+    return Experts(std::move(*found));
   }
 
  private:

@@ -1,6 +1,7 @@
 // The places where a checkpoint can keep a quantization config, and the values in them.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <list>
 #include <set>
@@ -49,9 +50,19 @@ inline Setting setting(const Json& object, std::initializer_list<const char*> ke
 
 inline Setting method_of(const Json& config) { return setting(config, {"method", "quant_method"}); }
 
+// In lower case, and with "_" for "-", as vLLM takes it.
+inline std::string method_name(const Json& config) {
+  std::string name = method_of(config).word();
+  std::replace(name.begin(), name.end(), '-', '_');
+  return name;
+}
+
+// ModelOpt's own file keeps its keys under "quantization", and some configs are copies of that file.
 inline bool is_modelopt(const Json& config) {
-  const std::string_view method = json_text(json_at(config, "quant_method"));
-  return method.empty() ? json_at(config, "quant_algo").is_string() : starts_with(method, "modelopt");
+  const std::string method = method_name(config);
+  if (!method.empty()) return starts_with(method, "modelopt") || method == "petit_nvfp4";
+  return json_at(config, "quant_algo").is_string() ||
+         json_at(json_at(config, "quantization"), "quant_algo").is_string();
 }
 
 struct ConfigSource {
@@ -81,6 +92,7 @@ class ConfigSources {
       SCANT_DETAIL_TRY(read_file(folder + "quant_config.json"));
       SCANT_DETAIL_TRY(read_modelopt_file(folder + "hf_quant_config.json"));
     }
+    if (sources_.empty()) read_mistral_file(folder + "params.json");
     std::set<std::string_view> seen;
     for (const io::Safetensors& file : shards.files()) SCANT_DETAIL_TRY(read_header(file, seen));
     return {};
@@ -92,6 +104,13 @@ class ConfigSources {
   const KeyOrder& order() const { return order_; }
 
  private:
+  void add(const std::string& origin, const Json& config, bool in_header = false) {
+    if (const Json& inner = json_at(config, "quantization"); is_modelopt(inner)) {
+      sources_.push_back({origin, inner, in_header});
+    }
+    sources_.push_back({origin, config, in_header});
+  }
+
   Status read_file(const std::string& path) {
     if (!path_exists(path)) return {};
     sources_.push_back({path, trees_.emplace_back()});
@@ -100,10 +119,17 @@ class ConfigSources {
 
   Status read_modelopt_file(const std::string& path) {
     SCANT_DETAIL_TRY(read_json_file_if_present(path, trees_.emplace_back(), &order_));
-    for (const Json* found : {&json_at(trees_.back(), "quantization"), &std::as_const(trees_.back())}) {
-      if (is_modelopt(*found)) sources_.push_back({path, *found});
-    }
+    if (is_modelopt(trees_.back())) add(path, trees_.back());
     return {};
+  }
+
+  // Many programs have a params.json of their own, so one that cannot be read is no error.
+  void read_mistral_file(const std::string& path) {
+    if (!read_json_file_if_present(path, trees_.emplace_back(), &order_).ok()) return;
+    for (const char* key : {"quantization_config", "quantization"}) {
+      const Json& config = json_at(trees_.back(), key);
+      if (config.contains("qformat_weight") || config.contains("quant_method")) return add(path, config);
+    }
   }
 
   // As in transformers, the outermost config hides the others in this file.
@@ -119,7 +145,7 @@ class ConfigSources {
         if (embedded == nullptr && !found.empty()) embedded = &found;
       }
     }
-    if (embedded != nullptr) sources_.push_back({path, *embedded});
+    if (embedded != nullptr) add(path, *embedded);
     return {};
   }
 
@@ -133,9 +159,8 @@ class ConfigSources {
       Status parsed =
           parse_json_object(file.path(), text->first, text->second, RepeatedKeys::last_wins, config, &order_);
       if (parsed.code() == StatusCode::out_of_memory) return parsed;
-      if (parsed.ok() && (is_modelopt(config) || json_at(config, "quant_method").is_string())) {
-        sources_.push_back({origin, config, true});
-      }
+      if (parsed.ok() && (is_modelopt(config) || json_at(config, "quant_method").is_string()))
+        add(origin, config, true);
     }
     if (metadata.count("auto_gptq_version") == 0) return {};
     Json& config = trees_.emplace_back(Json::object());

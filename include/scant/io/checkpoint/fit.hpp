@@ -7,20 +7,15 @@
 
 #include "scant/format/checks.hpp"
 #include "scant/io/checkpoint/members.hpp"
-#include "scant/io/checkpoint/schemes.hpp"
+#include "scant/io/checkpoint/parts.hpp"
+#include "scant/io/checkpoint/scheme.hpp"
 
 namespace scant::detail {
-
-struct QuantizedMembers {
-  Member codes{};
-  Member scale{};
-  Member global_scale{};
-};
 
 // Tools give one grid several shapes: a scalar of any rank, swizzled bytes in any shape (torchao: tiles of 32 x 16),
 // or block scales with an axis of 1 after each of their own (ModelOpt). Any other stays as it is, to be refused.
 inline View as_grid(Layout layout, const View& scale, const Dims& grid) {
-  if (scale.size() != grid[0] * grid[1]) return scale;
+  if (scale.size() != grid[0] * grid[1] || !scale.contiguous()) return scale;
   const bool any_shape = layout.scaling == Scaling::tensor || layout.swizzle != Swizzle::none;
   return any_shape || scale.shape() == Dims{grid[0], 1, grid[1], 1} ? scale.reshaped(grid) : scale;
 }
@@ -32,7 +27,7 @@ inline std::optional<View> fitted_scale(Layout layout, const QuantizedMembers& p
   const Format format = format_of(layout);
   if (!holds(codes.dtype(), layout.format)) return std::nullopt;
   if (parts.global_scale.view.present() && !format.has_global_scale) return std::nullopt;
-  const bool widens = is_wide(stored) || (stored == DType::e8m0 && layout.scaling == Scaling::block_128x128);
+  const bool widens = is_wide(stored) || (stored == DType::e8m0 && format.block_cols == 128);
   if (format.has_byte_scales() ? !holds(stored, format.scale) : !widens) return std::nullopt;
   const Result<Storage> need = storage(layout, codes.shape()[0], codes.shape()[1] * codes_per_element(layout.format));
   if (!need.ok()) return std::nullopt;
@@ -62,7 +57,9 @@ inline Status no_layout_fits(const Members& members, const Scheme& scheme, const
   text.add(parts.codes, " and ", parts.scale);
   if (parts.global_scale.view.present()) text.add(" and ", parts.global_scale);
   if (scheme.marker.empty() && candidates.size() != 1) {
-    return members.problem(StatusCode::unsupported, text, " fit no FP8 or FP4 layout that scant reads");
+    return members.problem(StatusCode::unsupported, text,
+                           " fit no FP8 or FP4 layout that scant reads; put the model's config.json beside the file, "
+                           "or take the parts from tensor()");
   }
   text.add(" do not fit ", scheme.marker.empty() ? "the layout" : scheme.marker);
   if (candidates.empty()) return members.problem(StatusCode::invalid_file, text);
@@ -106,6 +103,13 @@ inline Status check_no_other_block(const Members& members, const Scheme& scheme,
   return {};
 }
 
+inline Status check_no_lookalike(const Members& members, const Scheme& scheme, Layout layout,
+                                 const QuantizedMembers& parts) {
+  const bool typed = parts.scale.view.dtype() == DType::e4m3;
+  if (format_of(layout).family != Family::fp4 || scheme.fp4_lookalike.empty() || typed) return {};
+  return members.unreadable(parts.codes, "a config that has " + scheme.fp4_lookalike + " beside FP4");
+}
+
 // The first layout that fits. Two FP8 layouts fit only a matrix so small that they give the same values.
 inline Result<Layout> fit_layout(const Members& members, const Scheme& scheme, const QuantizedMembers& parts) {
   const std::vector<Layout> candidates = candidate_layouts(scheme, parts.codes.view.dtype());
@@ -115,6 +119,7 @@ inline Result<Layout> fit_layout(const Members& members, const Scheme& scheme, c
     if (!chosen) {
       SCANT_DETAIL_TRY(check_conventions(members, scheme, layout));
       SCANT_DETAIL_TRY(check_no_other_block(members, scheme, layout, parts));
+      SCANT_DETAIL_TRY(check_no_lookalike(members, scheme, layout, parts));
       chosen = layout;
     } else if (format_of(layout).family == Family::fp4 && layout.scaling != chosen->scaling) {
       return members.problem(StatusCode::invalid_file, parts.scale,

@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "scant/core/tensor.hpp"
 #include "scant/format/gptq_blocks.hpp"
 #include "scant/format/gptq_operand.hpp"
-#include "scant/io/checkpoint/markers.hpp"
+#include "scant/io/checkpoint/conv1d.hpp"
+#include "scant/io/checkpoint/gptq_loadable.hpp"
 #include "scant/io/name_rules.hpp"
 #include "scant/io/safetensors/write.hpp"
 
@@ -51,7 +51,6 @@ class GptqExport {
     if (quantized_.empty()) return refuse(op, "layers holds no GPTQ layer; for dense ones, use write_safetensors()");
     SCANT_DETAIL_TRY(choose_format());
     for (const auto& each : quantized_) SCANT_DETAIL_TRY(add_tensors(each.first, each.second));
-    if (!shapes_.empty()) metadata[logical_shapes_key] = json_dump(shapes_);
     describe();
     return exclude_dense_layers();
   }
@@ -91,7 +90,9 @@ class GptqExport {
     if (format_of(weight).family != Family::gptq) {
       return refuse(op, arg, " is ", weight.layout(), ", but must be GPTQ or dense");
     }
-    return quantized_.emplace(layer.prefix, weight).second ? Status() : refuse(op, arg, " is given twice");
+    const Result<Operand> loadable = loadable_gptq(weight, copies_);
+    if (!loadable.ok()) return fail(loadable.code(), op, ": ", arg, " ", loadable.message());
+    return quantized_.emplace(layer.prefix, *loadable).second ? Status() : refuse(op, arg, " is given twice");
   }
 
   // A folder has one format. Zero points are cheap to rewrite, and the codes differ only with 3 bits.
@@ -103,7 +104,7 @@ class GptqExport {
       const GptqLayout layout = weight.gptq_layout();
       if (layout.format != format_) format_ = GptqFormat::gptq_v2;
       if (32 % layout.bits != 0) (layout.format == GptqFormat::gptq_p ? planar : classic) = &prefix;
-      symmetric_ = symmetric_ && is_symmetric(matrix_of(weight), weight.qzeros().shape()[0]);
+      symmetric_ = symmetric_ && is_symmetric(matrix_of(weight), group_count(layout, weight.cols()));
     }
     if (planar != nullptr && classic != nullptr) {
       return refuse(op, "layer ", in_quotes(*classic), " has 3 bits in the classic packing, but layer ",
@@ -115,48 +116,44 @@ class GptqExport {
     return {};
   }
 
+  // GPTQModel sizes a layer's tensors from the model's N and K, so they are written without padding.
   Status add_tensors(const std::string& prefix, const Operand& weight) {
     const GptqLayout layout = weight.gptq_layout();
-    const Dims stored{weight.data().shape()[1], weight.data().shape()[0] / layout.bits * block_codes};
-    if (stored != Dims{weight.rows(), weight.cols()}) shapes_[prefix] = Json::array({weight.rows(), weight.cols()});
+    const int64_t n = weight.rows();
+    const int64_t k = weight.cols();
+    const int64_t groups = group_count(layout, k);
     const bool leaves_v1 = layout.format == GptqFormat::gptq && format_ != GptqFormat::gptq;
-    const Result<View> qzeros = leaves_v1 ? true_zeros(weight) : as_i32(weight.qzeros());
+    const Result<View> qzeros = leaves_v1 ? true_zeros(weight) : weight.qzeros();
     if (!qzeros.ok()) return qzeros.status();
     // Some loaders do not derive a missing g_idx.
-    const Result<View> g_idx = weight.g_idx().present() ? weight.g_idx() : groups_in_order(layout, stored[1]);
+    const Result<View> g_idx = weight.g_idx().present() ? weight.g_idx() : groups_in_order(layout, k);
     if (!g_idx.ok()) return g_idx.status();
-    tensors.push_back({member(prefix, "qweight"), as_i32(weight.data())});
-    tensors.push_back({member(prefix, "qzeros"), *qzeros});
-    tensors.push_back({member(prefix, "scales"), weight.scale()});
-    tensors.push_back({member(prefix, "g_idx"), *g_idx});
+    const auto corner = [](const View& v, int64_t rows, int64_t cols) { return v.slice(0, 0, rows).slice(1, 0, cols); };
+    tensors.push_back(
+        {member(prefix, "qweight"), corner(retyped(weight.data(), DType::i32), packed_words(k, layout.bits), n)});
+    tensors.push_back(
+        {member(prefix, "qzeros"), corner(retyped(*qzeros, DType::i32), groups, packed_words(n, layout.bits))});
+    tensors.push_back({member(prefix, "scales"), corner(weight.scale(), groups, n)});
+    tensors.push_back({member(prefix, "g_idx"), g_idx->slice(0, 0, k)});
     return {};
   }
 
-  static View as_i32(const View& words) { return view(words.data(), DType::i32, words.shape(), words.strides()); }
-
   Result<View> true_zeros(const Operand& weight) {
     const GptqLayout layout = weight.gptq_layout();
-    Result<Tensor> zeros = Tensor::zeros(DType::i32, weight.qzeros().shape());
+    const Result<MutView> zeros = copies_.zeros(DType::i32, weight.qzeros().shape());
     if (!zeros.ok()) return zeros.status();
-    const Matrix from = matrix_of(weight.qzeros());
-    const MutMatrix to = matrix_of(zeros->view());
-    for (int64_t group = 0, n = weight.data().shape()[1]; group < from.rows; ++group) {
-      for (int64_t first = 0; first < n; first += block_codes) {
-        const BlockPlace place = block_at(group, first, n);
-        write_block(to, zeros_format({format_, layout.bits}), place, read_block(from, zeros_format(layout), place));
-      }
+    for (int64_t group = 0; group < zeros->shape()[0]; ++group) {
+      recode_row(matrix_of(weight.qzeros()), zeros_format(layout), matrix_of(*zeros),
+                 zeros_format({format_, layout.bits}), group);
     }
-    return View(owned_.emplace_back(std::move(*zeros)).view());
+    return View(*zeros);
   }
 
   Result<View> groups_in_order(GptqLayout layout, int64_t length) {
-    Result<Tensor> g_idx = Tensor::zeros(DType::i32, {length});
+    const Result<MutView> g_idx = copies_.zeros(DType::i32, {length});
     if (!g_idx.ok()) return g_idx.status();
-    auto* groups = static_cast<int32_t*>(g_idx->view().data());
-    for (int64_t k = 0; k < length && layout.group_size > 0; ++k) {
-      groups[k] = static_cast<int32_t>(k / layout.group_size);
-    }
-    return View(owned_.emplace_back(std::move(*g_idx)).view());
+    fill_groups_in_order(layout, *g_idx);
+    return View(*g_idx);
   }
 
   // Fills the config. The commonest bits and group size are its default, and other layers get an override by exact
@@ -203,9 +200,8 @@ class GptqExport {
   std::map<std::string, Operand> quantized_;
   GptqFormat format_ = GptqFormat::gptq;
   bool symmetric_ = true;
-  Json shapes_ = Json::object();
   std::vector<std::size_t> conv1d_named_;  // indices into tensors
-  std::vector<Tensor> owned_;
+  Copies copies_;
 };
 
 }  // namespace detail

@@ -5,36 +5,34 @@
 #include <cstdint>
 #include <cstring>
 #include <utility>
-#include <vector>
 
-#include "scant/core/tensor.hpp"
 #include "scant/format/gptq_blocks.hpp"
-#include "scant/io/checkpoint/gptq_config.hpp"
+#include "scant/io/checkpoint/copies.hpp"
+#include "scant/io/checkpoint/dialects/gptq.hpp"
 #include "scant/io/checkpoint/members.hpp"
+#include "scant/io/checkpoint/recode.hpp"
 #include "scant/ops/gptq/convert.hpp"
 
 namespace scant::detail {
 
 class GptqReader {
  public:
-  // What the file does not hold in a form that can run goes into `owned`.
-  GptqReader(const GptqConfig& config, Members& members, Member qweight, std::vector<Tensor>& owned)
-      : config_(config), members_(members), owned_(owned), qweight_(std::move(qweight)) {}
+  GptqReader(const GptqConfig& config, Members& members, Member qweight, Copies& copies)
+      : config_(config), members_(members), copies_(copies), qweight_(std::move(qweight)) {}
 
   Result<Operand> read_weight() {
     const Result<GptqRule> rule = config_.rule_of(members_.prefix());
     if (!rule.ok()) return rule.status();
     if (!rule->foreign.empty()) return members_.problem(StatusCode::unsupported, qweight_, " ", rule->foreign);
     rule_ = *rule;
-    const GptqLayout layout = rule->layout;
     if (rule->excluded) return invalid("has ", qweight_, ", but ", rule->origin, " leaves it unquantized");
-    if (is_planar_only(layout.bits) && layout.format != GptqFormat::gptq_p) {
-      return members_.problem(StatusCode::unsupported, rule->origin, " gives it ", layout.bits, " bits, which ",
-                              "AutoRound packs as one stream; scant reads that width only as planar (gptq_p)");
-    }
     SCANT_DETAIL_TRY(take_parts());
     SCANT_DETAIL_TRY(check_shapes(*rule));
     if (config_.awq) SCANT_DETAIL_TRY(convert_from_awq());
+    if (is_planar_only(rule_.layout.bits) && rule_.layout.format != GptqFormat::gptq_p) {
+      SCANT_DETAIL_TRY(convert_from_stream());
+    }
+    const GptqLayout layout = rule_.layout;
     if (g_idx_.view.present() && g_idx_.view.dtype() == DType::i64) SCANT_DETAIL_TRY(narrow_g_idx());
     const int64_t n = qweight_.view.shape()[1];
     const int64_t k = inputs(layout.bits);
@@ -175,6 +173,23 @@ class GptqReader {
     return {};
   }
 
+  // AutoRound packs 5, 6 and 7 bits as one stream, like the classic widths. In v1 each zero point is 1 less.
+  Status convert_from_stream() {
+    const int bits = rule_.layout.bits;
+    const int zeros_offset = rule_.layout.format == GptqFormat::gptq ? 1 : 0;
+    rule_.layout.format = GptqFormat::gptq_p;
+    const Result<MutView> qweight = own(qweight_.view.shape());
+    if (!qweight.ok()) return qweight.status();
+    const Result<MutView> qzeros = own(qzeros_.view.shape());
+    if (!qzeros.ok()) return qzeros.status();
+    recode({qweight_.view.transposed(), qweight_.view.shape()[0] * 32 / bits, bits}, rule_.layout,
+           qweight->transposed());
+    recode({qzeros_.view, qzeros_.view.shape()[1] * 32 / bits, bits, true, zeros_offset}, rule_.layout, *qzeros);
+    qweight_.view = *qweight;
+    qzeros_.view = *qzeros;
+    return {};
+  }
+
   Status narrow_g_idx() {
     const Result<MutView> narrow = own(g_idx_.view.shape());
     if (!narrow.ok()) return narrow.status();
@@ -200,30 +215,24 @@ class GptqReader {
       return invalid(g_idx_, " must be i32 ", Dims{k});
     const Result<bool> checked = check_groups("gptq", layout, g_idx_.view);
     if (!checked.ok()) return invalid(checked.message());
-    g_idx_.view = g_idx_.view.reshaped({1, k});
-    SCANT_DETAIL_TRY(grow(g_idx_, 1, padded_k));
-    auto* group = static_cast<int32_t*>(owned_.back().view().data());
-    for (int64_t i = k; i < padded_k; ++i) group[i] = static_cast<int32_t>(group_count(layout, i + 1) - 1);
-    g_idx_.view = g_idx_.view.at(0);
+    const Result<MutView> longer = own({padded_k});
+    if (!longer.ok()) return longer.status();
+    copy_elements(g_idx_.view, longer->slice(0, 0, k));
+    fill_groups_in_order(layout, longer->slice(0, k, padded_k), k);
+    g_idx_.view = *longer;
     return {};
   }
 
-  // Copies a contiguous matrix to the top left of one of zeros.
+  // Copies a matrix to the top left of one of zeros.
   Status grow(Member& member, int64_t rows, int64_t cols) {
-    const View from = member.view;
-    const Result<MutView> to = own({rows, cols}, from.dtype());
+    const Result<MutView> to = copies_.zeros(member.view.dtype(), {rows, cols});
     if (!to.ok()) return to.status();
-    const auto bytes = static_cast<std::size_t>(from.shape()[1] * size_of(from.dtype()));
-    for (int64_t r = 0; r < from.shape()[0] && bytes != 0; ++r) std::memcpy(to->at(r).data(), from.at(r).data(), bytes);
+    copy_elements(member.view, to->slice(0, 0, member.view.shape()[0]).slice(1, 0, member.view.shape()[1]));
     member.view = *to;
     return {};
   }
 
-  Result<MutView> own(const Dims& shape, DType dtype = DType::i32) {
-    Result<Tensor> words = Tensor::zeros(dtype, shape);
-    if (!words.ok()) return words.status();
-    return owned_.emplace_back(std::move(*words)).view();
-  }
+  Result<MutView> own(const Dims& shape) { return copies_.zeros(DType::i32, shape); }
 
   template <class... Parts>
   Status invalid(const Parts&... parts) const {
@@ -232,7 +241,7 @@ class GptqReader {
 
   const GptqConfig& config_;
   Members& members_;
-  std::vector<Tensor>& owned_;
+  Copies& copies_;
   GptqRule rule_;
   Member qweight_;
   Member qzeros_;

@@ -5,10 +5,10 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
-#include "scant/core/tensor.hpp"
 #include "scant/format/operand.hpp"
+#include "scant/io/checkpoint/copies.hpp"
+#include "scant/ops/matmul/gate_order.hpp"
 
 namespace scant {
 namespace detail {
@@ -17,7 +17,7 @@ struct LayerState {
   Operand weight;
   View bias;
   View input_scale;
-  std::vector<Tensor> converted;      // what the file does not hold in a form that can run
+  Copies copies;
   std::shared_ptr<const void> files;  // keeps the mappings alive
 };
 
@@ -38,9 +38,14 @@ struct LayerOptions {
   // A dense weight is stored as [K, N]. GPT-2's are recognized with or without this, and a GPTQ layer lies one way,
   // whatever it was made from.
   bool transposed = false;
+  // These state what the shapes and the config's model_type leave open, or override them: whether a stack is stored as
+  // [experts, K, N], and for Checkpoint::experts() where a joined gate lies.
+  std::optional<bool> input_first{};
+  std::optional<GateOrder> gate_order{};
 };
 
-// Codes stay in the mapped file, but for AWQ's. The operand and the views are valid while any copy of the layer lives.
+// Codes stay in the mapped file wherever the kernels can run them there, and the layer owns any others.
+// The operand and the views are valid while any copy of the layer lives.
 class Layer {
  public:
   // Moving copies too, so that no layer is ever empty.
@@ -51,7 +56,7 @@ class Layer {
   const Operand& weight() const { return state_->weight; }
   // [N], or [experts, N] for a stack; absent if the layer has none.
   const View& bias() const { return state_->bias; }
-  // For MatmulOptions::input_scale: one f32, or absent.
+  // For MatmulOptions::input_scale: one f32, or [experts] for a stack; absent if the layer has none.
   const View& input_scale() const { return state_->input_scale; }
 
  private:

@@ -5,66 +5,29 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
-#include <vector>
 
-#include "scant/format/scales.hpp"
-#include "scant/io/checkpoint/fit.hpp"
+#include "scant/io/checkpoint/dialects/gpt_oss.hpp"
+#include "scant/io/checkpoint/float_reader.hpp"
 #include "scant/io/checkpoint/gptq_reader.hpp"
+#include "scant/io/checkpoint/integer_reader.hpp"
 #include "scant/io/checkpoint/layer.hpp"
 #include "scant/io/checkpoint/markers.hpp"
-#include "scant/io/checkpoint/members.hpp"
+#include "scant/io/checkpoint/stacks.hpp"
 
 namespace scant::detail {
-
-// gpt-oss joins its prefix to "blocks" and "scales" with one of these: transformers' files first, then OpenAI's own.
-inline constexpr const char* expert_joints[] = {"_", "."};
-
-inline const char* expert_joint(const Shards& shards, const std::string& prefix) {
-  for (const char* joint : expert_joints) {
-    const Result<View> blocks = shards.tensor(prefix + joint + "blocks");
-    if (blocks.ok() && blocks->dtype() == DType::u8) return joint;
-  }
-  return nullptr;
-}
-
-// Layers that the reader will refuse are listed too: a caller who walks the list must not miss them.
-inline std::vector<std::string> list_layers(const Shards& shards, const Markers& markers) {
-  std::vector<std::string> prefixes;
-  for (const std::string& name : shards.names()) {
-    if (ends_with(name, "_blocks") || ends_with(name, ".blocks")) {
-      std::string prefix = name.substr(0, name.size() - std::string_view("_blocks").size());
-      if (expert_joint(shards, prefix) != nullptr) prefixes.push_back(std::move(prefix));
-      continue;
-    }
-    const std::size_t start = name.rfind('.') + 1;
-    if (!is_among(last_part(name), {"weight", "weight_packed", "qweight", "compressed"})) continue;
-    std::string prefix = name.substr(0, start == 0 ? 0 : start - 1);
-    const Result<View> weight = shards.tensor(name);
-    const bool matrix = !weight.ok() || weight->rank() == 2 || last_part(name) == "compressed";
-    if (matrix && !markers.transforms().is_transform(shards, prefix)) prefixes.push_back(std::move(prefix));
-  }
-  std::sort(prefixes.begin(), prefixes.end());
-  prefixes.erase(std::unique(prefixes.begin(), prefixes.end()), prefixes.end());
-  return prefixes;
-}
 
 class LayerReader {
  public:
   LayerReader(const Shards& shards, const Markers& markers, const std::string& prefix, const io::LayerOptions& options)
-      : shards_(shards),
-        markers_(markers),
-        options_(options),
-        joint_(expert_joint(shards, prefix)),
-        members_(shards, prefix, joint_ != nullptr ? prefix + joint_ : prefix + (prefix.empty() ? "" : ".")) {}
+      : shards_(shards), markers_(markers), options_(options), members_(shards, prefix) {}
 
   Result<LayerState> read_layer() {
     if (options_.nibbles) SCANT_DETAIL_TRY(check_known("layer", *options_.nibbles));
     if (options_.swizzle) SCANT_DETAIL_TRY(check_known("layer", *options_.swizzle));
-    SCANT_DETAIL_TRY(joint_ != nullptr ? read_experts() : read_matrix());
+    SCANT_DETAIL_TRY(read_weight());
     const Format format = format_of(layer_.weight);
-    if (options_.transposed && !conv1d_ && format.has_scales() && !format.transposed) {
+    if (options_.transposed && !input_first_ && format.has_scales() && !format.transposed) {
       return members_.problem(StatusCode::invalid_argument, "is quantized, but LayerOptions::transposed is for dense");
     }
     SCANT_DETAIL_TRY(markers_.transforms().check(shards_, members_, format.has_scales()));
@@ -78,197 +41,182 @@ class LayerReader {
   }
 
  private:
-  Status read_experts() {
-    Member blocks;
-    Member scales;
-    SCANT_DETAIL_TRY(members_.take({"blocks"}, blocks));
-    SCANT_DETAIL_TRY(members_.take({"scales"}, scales));
-    if (!scales.view.present()) return missing("scales");
-    const Dims& shape = blocks.view.shape();
-    const int rank = shape.rank();
-    if ((rank != 3 && rank != 4) || shape[rank - 1] != 16) {
-      return members_.problem(StatusCode::invalid_file, blocks, " must be [experts, N, K/32, 16]");
-    }
-    Dims merged = Dims::from(shape.begin(), static_cast<std::size_t>(rank - 1));
-    merged[rank - 2] *= 16;
-    const Layout layout =
-        mxfp4.with(options_.nibbles.value_or(Nibbles::low_first)).with(options_.swizzle.value_or(Swizzle::none));
-    SCANT_DETAIL_TRY(set_weight(scaled(layout, blocks.view.reshaped(merged), scales.view)));
-
-    // The bias of OpenAI's mlp1_weight is mlp1_bias.
-    const std::string& prefix = members_.prefix();
-    const bool renamed = ends_with(prefix, "_weight");
-    Members beside(shards_, prefix, prefix.substr(0, prefix.rfind('_') + 1));
-    SCANT_DETAIL_TRY((renamed ? beside : members_).take({"bias"}, bias_));
-    return members_.check_rest(true);
-  }
-
-  Status read_matrix() {
+  Status read_weight() {
     Member weight;
-    SCANT_DETAIL_TRY(members_.take({"weight_packed", "weight", "qweight"}, weight));
-    if (!weight.view.present() && members_.has("compressed")) {
+    SCANT_DETAIL_TRY(members_.take_codes(weight));
+    if (weight.name == "compressed") {
       return members_.problem(StatusCode::unsupported,
                               "is stored under compressed-tensors' sparsity_config, which scant ",
                               "does not read; decompress the model first");
     }
-    if (!weight.view.present()) {
-      return members_.problem(StatusCode::not_found, "there is no tensor ", in_quotes(members_.full_name("weight")),
-                              "; layers() lists the prefixes, which leave out \".weight\"");
-    }
+    SCANT_DETAIL_TRY(members_.take({"bias"}, bias_));
+    if (weight.name == "blocks") return set_weight(read_gpt_oss_blocks(members_, weight, options_));
     if (weight.name == "qweight") return read_gptq(weight);
     const DType dtype = weight.view.dtype();
     const bool dense = is_wide(dtype) && weight.name == "weight";
-    if (!dense && dtype != DType::u8 && !is_fp8(dtype)) {
-      return members_.problem(StatusCode::unsupported, weight, " is not f32, f16, bf16, FP8 or FP4; scant reads no ",
-                              "integer scheme but GPTQ and AWQ, whose codes are named qweight");
+    const bool packed = (dtype == DType::i32 || dtype == DType::u32) && weight.name == "weight_packed";
+    if (!dense && !packed && dtype != DType::u8 && dtype != DType::i8 && !is_fp8(dtype)) {
+      return members_.problem(StatusCode::unsupported, weight, " is not f32, f16, bf16, FP8, FP4 or int8, and packed ",
+                              "integers must be named qweight or weight_packed; tensor() gives the parts as stored");
     }
-    if (weight.view.rank() != 2) {
-      return members_.problem(StatusCode::unsupported, weight, " is no matrix [N, K]; tensor() gives it as stored");
-    }
-    SCANT_DETAIL_TRY(members_.take({"bias"}, bias_));
+    SCANT_DETAIL_TRY(find_orientation(weight));
     const Result<Json> comfy = markers_.comfy_marker(shards_, members_);
     if (!comfy.ok()) return comfy.status();
     if (!dense) return read_quantized(weight, *comfy);
-    if (is_comfy_rotated(*comfy)) return unreadable(weight, comfy_scheme(*comfy));
-    layer_.weight =
-        options_.transposed || is_conv1d(weight, markers_.conv1d()) ? weight.view.transposed() : weight.view;
-    SCANT_DETAIL_TRY(read_input_scale());
+    if (is_comfy_rotated(*comfy)) return members_.unreadable(weight, comfy_scheme(*comfy).marker);
+    if (weight.view.rank() == 2) input_first_ = options_.transposed || is_conv1d(weight, markers_.conv1d());
+    layer_.weight = input_first_ ? weight.view.transposed() : weight.view;
+    SCANT_DETAIL_TRY(read_input_scale(layer_.weight.experts()));
     return members_.check_rest(false);
+  }
+
+  // Sets input_first_ for a stack, and refuses what is neither that nor a matrix.
+  Status find_orientation(Member& weight) {
+    const std::string& prefix = members_.prefix();
+    const Architecture& model = markers_.architecture();
+    if (weight.view.rank() == 2)
+      return is_flat_stack_name(prefix) && shards_.contains(prefix) ? unflatten(weight) : Status();
+    const std::optional<bool> stated = options_.transposed ? true : options_.input_first;
+    if (weight.view.rank() != 3 || (!options_.input_first && !is_stack(shards_, model, prefix, weight.view))) {
+      return members_.problem(StatusCode::unsupported, weight,
+                              " is no matrix [N, K] and no known stack of experts; for ",
+                              "a stack set LayerOptions::input_first, or else take it from tensor()");
+    }
+    if (weight.view.size() == 0) return members_.problem(StatusCode::invalid_file, weight, " is empty");
+    const std::optional<StoredMatrix> stored = stored_matrix(shards_, prefix);
+    if (!stored) return {};  // IntegerReader refuses its weight_shape
+    const std::optional<bool> found =
+        stated ? stated : is_input_first(shards_, model, prefix, weight, *stored, bias_.view);
+    if (!found) {
+      return members_.problem(StatusCode::invalid_argument, weight, " may be [experts, N, K] or [experts, K, N], and ",
+                              "neither the shapes nor a known model_type tell; put the model's config.json beside the ",
+                              "file, or set LayerOptions::input_first");
+    }
+    input_first_ = *found;
+    if (stored->packed_axis < 0 || stored->packed_axis == (input_first_ ? 0 : 1)) return {};
+    return along_outputs(weight);
+  }
+
+  // DBRX's w1 and v1 are [experts * N, K], and its w2 is [experts * K, N].
+  Status unflatten(Member& weight) {
+    const Architecture& model = markers_.architecture();
+    const Dims shape = weight.view.shape();
+    const int64_t experts = model.dbrx && model.expert_counts.size() == 1 ? *model.expert_counts.begin() : 0;
+    if (experts == 0 || weight.view.size() == 0 || shape[0] % experts != 0 || !is_wide(weight.view.dtype())) {
+      return members_.problem(StatusCode::unsupported, weight, " holds all experts as DBRX does, so it must be dense, ",
+                              "and needs a config.json whose moe_num_experts divides its rows");
+    }
+    weight.view = weight.view.reshaped({experts, shape[0] / experts, shape[1]});
+    input_first_ = last_part(members_.prefix()) == "w2";
+    return {};
   }
 
   // Whether the weight is stored as [K, N]. The configs' answer, `expected`, counts only if the shapes cannot tell.
   bool is_conv1d(const Member& weight, bool expected) const {
-    if (!is_conv1d_name(members_.prefix())) return false;
+    if (!is_conv1d_name(members_.prefix()) || weight.view.rank() != 2) return false;
     return shapes_say_transposed(shards_, members_.prefix(), weight.view.dtype()).value_or(expected);
   }
 
   Status read_gptq(const Member& qweight) {
-    SCANT_DETAIL_TRY(members_.take({"bias"}, bias_));
-    const Result<Operand> weight =
-        gptq_.emplace(markers_.gptq_config(), members_, qweight, layer_.converted).read_weight();
-    if (!weight.ok()) return weight.status();
-    layer_.weight = *weight;
     row_padding_ = block_codes;
     if (!options_.rows) options_.rows = markers_.logical_size(members_.prefix(), 0);
     if (!options_.cols) options_.cols = markers_.logical_size(members_.prefix(), 1);
-    return {};
+    return set_weight(gptq_.emplace(markers_.gptq_config(), members_, qweight, layer_.copies).read_weight());
   }
 
   Status read_quantized(const Member& codes, const Json& comfy) {
-    Result<Scheme> scheme = markers_.scheme_of(members_, comfy);
+    Result<Scheme> scheme = markers_.scheme_of(shards_, members_, codes, comfy);
     if (!scheme.ok()) return scheme.status();
-    if (scheme->layouts.empty()) return unreadable(codes, *scheme);
-    if (scheme->needs != nullptr && !members_.has(scheme->needs)) return members_.missing("", scheme->needs);
-    // Only compressed-tensors writes this name, so it is a marker in itself.
-    if (codes.name == "weight_packed") {
-      scheme->nibbles = scheme->nibbles.value_or(Nibbles::low_first);
-      scheme->swizzle = scheme->swizzle.value_or(Swizzle::none);
-    }
-    if (options_.nibbles) scheme->nibbles = options_.nibbles;
-    if (options_.swizzle) scheme->swizzle = options_.swizzle;
-    row_padding_ = scheme->row_padding;
-
     QuantizedMembers parts{codes};
-    SCANT_DETAIL_TRY(members_.take({"weight_scale", "weight_scale_inv", "scale_weight"}, parts.scale));
-    SCANT_DETAIL_TRY(members_.take({"weight_scale_2", "weight_global_scale"}, parts.global_scale));
-    SCANT_DETAIL_TRY(read_input_scale());
-    SCANT_DETAIL_TRY(members_.check_rest(true));
-
-    // A plain cast to FP8 has no scale, and NVFP4 may have one level. But every marked dialect writes them all.
-    const bool may_omit = scheme->marker.empty() && !shards_.partial() && codes.name == "weight";
-    if (!parts.scale.view.present()) {
-      if (!may_omit || !is_fp8(codes.view.dtype())) return missing("weight_scale");
-      static constexpr float one = 1.0F;
-      parts.scale = {"a scale of 1", view(&one, {1})};
+    SCANT_DETAIL_TRY(take_scale(members_, parts.scale));
+    // transformers keeps DeepSeek-V4's pairs of FP4 codes as i8.
+    const bool bytes = codes.view.dtype() == DType::u8 || codes.view.dtype() == DType::i8;
+    if (bytes && !scheme->fp4_beside.empty()) scheme->layouts = scheme->fp4_beside;
+    const auto is_fp4 = [](Layout each) { return format_of(each).family == Family::fp4; };
+    if (bytes && scheme->integers.empty() && std::all_of(scheme->layouts.begin(), scheme->layouts.end(), is_fp4)) {
+      parts.codes.view = retyped(codes.view, DType::u8);
     }
-    // Even with no marker, weight_scale_inv means DeepSeek's 128x128 blocks, also where one block covers the matrix.
-    if (parts.scale.name == "weight_scale_inv" && parts.scale.view.rank() == 2) {
-      std::stable_partition(scheme->layouts.begin(), scheme->layouts.end(), [](Layout l) { return l == fp8_128x128; });
+    const bool integers = parts.is_packed() || parts.codes.view.dtype() == DType::i8;
+    if (integers ? scheme->integers.empty() : scheme->layouts.empty())
+      return members_.unreadable(codes, scheme->marker);
+    // Some tools divide by a scalar of this name.
+    if (scheme->marker.empty() && parts.scale.name == "scale" && parts.scale.view.rank() < 2 && !parts.is_stack()) {
+      return needs_config(parts.scale, " may multiply or divide");
     }
-    const Result<Layout> layout = fit_layout(members_, *scheme, parts);
-    if (!layout.ok()) return layout.status();
-    if (format_of(*layout).has_global_scale && !parts.global_scale.view.present() && !may_omit) {
-      return missing(codes.name == "weight" ? "weight_scale_2" : "weight_global_scale");
-    }
-    SCANT_DETAIL_TRY(orient(*scheme, *layout, parts));
-    return join(*scheme, *layout, parts);
+    return integers ? read_integers(*scheme, parts) : read_floats(*scheme, parts);
   }
 
-  // GPTQModel quantizes the transpose of a Conv1D's weight, as do all who pack FP4. Others leave it as it lies.
-  Status orient(const Scheme& scheme, Layout layout, QuantizedMembers& parts) {
-    conv1d_ = is_fp8(layout.format) && is_conv1d(parts.codes, markers_.conv1d() && !scheme.inverse_scales);
-    if (!conv1d_) return {};
+  Status read_floats(Scheme& scheme, QuantizedMembers& parts) {
+    if (scheme.needs != nullptr && !members_.has(scheme.needs)) return members_.missing("", scheme.needs);
+    // Only compressed-tensors and its followers write this name, so it is a marker in itself.
+    if (parts.codes.name == "weight_packed") {
+      scheme.nibbles = scheme.nibbles.value_or(Nibbles::low_first);
+      scheme.swizzle = scheme.swizzle.value_or(Swizzle::none);
+    }
+    if (parts.scale.name == "SCB") return members_.unreadable(parts.codes, "bitsandbytes' SCB");
+    if (options_.nibbles) scheme.nibbles = options_.nibbles;
+    if (options_.swizzle) scheme.swizzle = options_.swizzle;
+    row_padding_ = scheme.row_padding;
+    SCANT_DETAIL_TRY(members_.take({"weight_scale_2", "weight_global_scale", "per_tensor_scale"}, parts.global_scale));
+    SCANT_DETAIL_TRY(read_input_scale(parts.is_stack() ? parts.codes.view.shape()[0] : 0));
+    SCANT_DETAIL_TRY(members_.check_rest(true));
+    SCANT_DETAIL_TRY(orient(scheme, parts));
+
+    const bool may_omit = !shards_.partial() && parts.codes.name != "weight_packed";
+    SCANT_DETAIL_TRY(set_weight(FloatReader(members_, scheme, parts, layer_.copies).read_weight(may_omit)));
+    const Layout layout = layer_.weight.layout();
+    if (input_first_ && layout.swizzle != Swizzle::none) return along_outputs(parts.codes);
+    // GPTQModel quantizes the transpose of a Conv1D's weight, as do all who pack FP4. Others leave it as it lies.
+    if (!is_fp8(layout.format) || !is_conv1d(parts.codes, markers_.conv1d() && !scheme.inverse_scales)) return {};
     if (layout.scaling != Scaling::tensor) {
       return members_.problem(StatusCode::unsupported, parts.codes,
                               " is a Conv1D's, stored as [K, N], which scant reads ",
                               "only under one scale; tensor() gives the parts as stored");
     }
-    parts.codes.view = parts.codes.view.transposed();
-    return {};
+    input_first_ = true;
+    return set_weight(scaled(layout, parts.codes.view.transposed(), layer_.weight.scale()));
   }
 
-  // With no config, weight_scale_inv is DeepSeek's, which multiplies, or GPTQModel's, which divides. The latter is
-  // never below 1, and multiplying by more than 16 would give weights in the thousands.
-  Status check_multiplies(const Member& stored, const View& scale) const {
-    bool large = false;
-    for (int64_t i = 0, count = scale.size(); i < count; ++i) {
-      const auto value = read<float>(static_cast<const uint8_t*>(scale.data()) + 4 * i);
-      if (value < 1) return {};
-      large = large || value > 16;
+  // x stays dense beside integer weights, so their input_scale and input_zero_point have no use.
+  Status read_integers(const Scheme& scheme, QuantizedMembers& parts) {
+    if (scheme.marker.empty()) {
+      if (parts.is_packed()) return needs_config(parts.codes, " may have any width");
+      if (ends_with(parts.scale.name, "_inv")) return needs_config(parts.scale, " may multiply or divide");
+      if (parts.scale.name == "weight_scale" && may_be_chatglm_int4(parts.codes.view, parts.scale.view)) {
+        return needs_config(parts.codes, " looks like ChatGLM's pairs of int4");
+      }
     }
-    if (!large) return {};
-    return members_.problem(StatusCode::unsupported, stored,
-                            " is so large that it may divide, as GPTQModel's does, and ",
-                            "no config states weight_scale_semantics; put the model's config.json beside the file");
+    Member unused;
+    SCANT_DETAIL_TRY(members_.take({"weight_zero_point", "zero_point"}, parts.zero_point));
+    SCANT_DETAIL_TRY(members_.take({"weight_g_idx", "g_idx"}, parts.g_idx));
+    SCANT_DETAIL_TRY(members_.take({"input_zero_point", "act_quant_zero_point"}, unused));
+    SCANT_DETAIL_TRY(take_shape(members_, parts.shape));
+    SCANT_DETAIL_TRY(read_input_scale(parts.is_stack() ? parts.codes.view.shape()[0] : 0));
+    layer_.input_scale = {};
+    SCANT_DETAIL_TRY(members_.check_rest(true));
+    // bitsandbytes turns a Conv1D into a linear layer.
+    input_first_ = input_first_ || is_conv1d(parts.codes, markers_.conv1d() && parts.scale.name != "SCB");
+    if (input_first_ && (parts.is_packed() || parts.g_idx.view.present())) return along_outputs(parts.codes);
+    SCANT_DETAIL_TRY(orient(scheme, parts));
+    return set_weight(IntegerReader(members_, scheme, parts, layer_.copies).read_weight());
   }
 
-  Status join(const Scheme& scheme, Layout layout, const QuantizedMembers& parts) {
-    Result<View> scale = fitted_scale(layout, parts).value_or(View());
-    const bool named_inverse = parts.scale.name == "weight_scale_inv";
-    const bool divides = named_inverse && scheme.inverse_scales;
-    if (divides && format_of(layout).has_byte_scales()) return unreadable(parts.scale, scheme);
-    if (!format_of(layout).has_byte_scales()) scale = as_f32(*scale, divides);
-    if (!scale.ok()) return scale.status();
-    if (named_inverse && scheme.marker.empty() && scale->dtype() == DType::f32) {
-      SCANT_DETAIL_TRY(check_multiplies(parts.scale, *scale));
+  Status orient(const Scheme& scheme, QuantizedMembers& parts) {
+    for (Member* part : {&parts.scale, &parts.zero_point}) {
+      if (parts.is_stack()) SCANT_DETAIL_TRY(spread_over_experts(members_, parts.codes.view.shape()[0], *part));
     }
-    const Result<View> global = scalar_factor(parts.global_scale);
-    if (!global.ok()) return global.status();
-    if (parts.global_scale.name == "weight_global_scale") {
-      const Status usable = check_given_scale("weight_global_scale", "its reciprocal", *global, Device{});
-      if (!usable.ok()) return members_.problem(StatusCode::invalid_file, usable.message());
-    }
-    return set_weight(scaled(layout, parts.codes.view, *scale, *global));
+    return input_first_ ? turn_outputs_first(members_, scheme, parts, layer_.copies) : Status();
   }
 
-  Status read_input_scale() {
+  Status read_input_scale(int64_t experts) {
     Member given;
-    SCANT_DETAIL_TRY(members_.take({"input_scale", "input_global_scale", "scale_input", "activation_scale"}, given));
-    const Result<View> factor = scalar_factor(given);
-    if (factor.ok()) layer_.input_scale = *factor;
-    return factor.status();
-  }
-
-  // One f32 that multiplies. compressed-tensors' global scales divide.
-  Result<View> scalar_factor(const Member& member) {
-    if (!member.view.present()) return View();
-    if (member.view.size() != 1 || !is_wide(member.view.dtype())) {
-      return members_.problem(StatusCode::unsupported, member, " must be one f32, f16 or bf16 scale");
-    }
-    return as_f32(member.view.reshaped({1}), ends_with(member.name, "_global_scale"));
-  }
-
-  Result<View> as_f32(const View& stored, bool reciprocal) {
-    if (stored.dtype() == DType::f32 && !reciprocal) return stored;
-    Result<Tensor> wide = Tensor::zeros(DType::f32, stored.shape());
-    if (!wide.ok()) return wide.status();
-    const auto* from = static_cast<const uint8_t*>(stored.data());
-    auto* to = static_cast<float*>(wide->view().data());
-    for (int64_t i = 0, count = stored.size(); i < count; ++i) {
-      const float value = read_float(stored.dtype(), from + i * size_of(stored.dtype()));
-      to[i] = reciprocal ? divide(1.0F, value) : value;
-    }
-    return View(layer_.converted.emplace_back(std::move(*wide)).view());
+    SCANT_DETAIL_TRY(members_.take({"input_scale", "input_global_scale", "scale_input", "activation_scale",
+                                    "qscale_act", "input_scale_2", "act_per_tensor_scale", "act_quant_scale"},
+                                   given));
+    const Result<View> factor = scalar_factor(members_, given, experts, layer_.copies);
+    if (!factor.ok()) return factor.status();
+    layer_.input_scale = experts > 1 && factor->size() == 1 ? stack_of(factor->at(0), experts, 0) : *factor;
+    return {};
   }
 
   // Gives the weight and the bias their logical size. Files pad a weight but not its bias, which so records N.
@@ -285,7 +233,8 @@ class LayerReader {
       layer_.bias = bias.slice(axis, 0, rows);
     }
     if (rows == stored.rows() && !options_.cols) return {};
-    return set_weight(stored.cropped(rows, options_.cols.value_or(stored.cols())), StatusCode::invalid_argument);
+    const Result<Operand> cropped = stored.cropped(rows, options_.cols.value_or(stored.cols()));
+    return cropped.ok() ? set_weight(cropped) : members_.problem(StatusCode::invalid_argument, cropped.message());
   }
 
   Status wrong_bias(int64_t rows) const {
@@ -297,27 +246,29 @@ class LayerReader {
                                       : "; for a padded weight, set LayerOptions::rows");
   }
 
-  Status set_weight(const Result<Operand>& weight, StatusCode blame = StatusCode::invalid_file) {
-    if (!weight.ok()) return members_.problem(blame, weight.message());
-    layer_.weight = *weight;
-    return {};
+  Status set_weight(const Result<Operand>& weight) {
+    if (weight.ok()) layer_.weight = *weight;
+    return weight.status();
   }
 
-  Status unreadable(const Member& member, const Scheme& scheme) const {
-    return members_.problem(StatusCode::unsupported, member, " is under ", scheme.marker,
-                            ", which scant does not read; tensor() gives the parts as stored");
+  Status needs_config(const Member& member, const char* doubt) const {
+    return members_.problem(StatusCode::unsupported, in_quotes(members_.full_name(member.name)), doubt,
+                            ", and no config tells; put the model's config.json beside the file");
   }
 
-  Status missing(const char* member) const { return members_.missing("the scale ", member); }
+  Status along_outputs(const Member& codes) const {
+    return members_.problem(StatusCode::unsupported, codes,
+                            " is packed or scaled along its outputs, and the kernels need ",
+                            "that along the inputs; quantize the weight as [N, K], or take the parts from tensor()");
+  }
 
   const Shards& shards_;
   const Markers& markers_;
   io::LayerOptions options_;
-  const char* joint_;  // null unless the layer is gpt-oss's
   Members members_;
   Member bias_;
   std::optional<GptqReader> gptq_;
-  bool conv1d_ = false;  // for FP8 codes
+  bool input_first_ = false;  // the file holds [K, N]
   int64_t row_padding_ = 1;
   LayerState layer_;
 };

@@ -5,21 +5,43 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "scant/io/checkpoint/config_sources.hpp"
+#include "scant/io/checkpoint/architecture.hpp"
 #include "scant/io/checkpoint/conv1d.hpp"
-#include "scant/io/checkpoint/gptq_config.hpp"
-#include "scant/io/checkpoint/schemes.hpp"
+#include "scant/io/checkpoint/dialects/auto_round.hpp"
+#include "scant/io/checkpoint/dialects/comfyui.hpp"
+#include "scant/io/checkpoint/dialects/compressed_tensors.hpp"
+#include "scant/io/checkpoint/dialects/fp8.hpp"
+#include "scant/io/checkpoint/dialects/gptq.hpp"
+#include "scant/io/checkpoint/dialects/int8.hpp"
+#include "scant/io/checkpoint/dialects/mistral.hpp"
+#include "scant/io/checkpoint/dialects/modelopt.hpp"
+#include "scant/io/checkpoint/dialects/quanto.hpp"
+#include "scant/io/checkpoint/dialects/quark.hpp"
+#include "scant/io/checkpoint/dialects/torchao.hpp"
 #include "scant/io/checkpoint/transforms.hpp"
-#include "scant/io/safetensors/shards.hpp"
 
 namespace scant::detail {
 
-// In a header that write_gptq_checkpoint() wrote: {prefix: [N, K]} for the padded layers.
-inline constexpr const char* logical_shapes_key = "scant.logical_shapes";
+// What a config other than Quark's says of all layers.
+inline Scheme config_scheme(const Json& config) {
+  const std::string method = method_name(config);
+  if (is_modelopt(config)) return modelopt_scheme(config);
+  if (is_fp8_method(method)) return fp8_scheme(config);
+  if (is_int8_method(method)) return int8_scheme(config);
+  if (method == "compressed_tensors") return compressed_tensors_scheme(config);
+  if (is_among(method, {"auto_round", "intel/auto_round"})) return auto_round_scheme(config);
+  if (!method.empty()) {
+    Scheme named = plain_scheme("quant_method " + json_shown(method_of(config).value));
+    if (is_among(method, {"mxfp4", "gpt_oss_mxfp4"})) named.layouts = {mxfp4};
+    return named;
+  }
+  if (config.contains("qformat_weight")) return mistral_scheme(config);
+  if (setting(config, {"weight_block_size", "weight_scale_semantics"}).present()) return fp8_scheme(config);
+  return json_at(config, "format").is_string() ? compressed_tensors_scheme(config) : unmarked_scheme();
+}
 
 class Markers {
  public:
@@ -30,15 +52,21 @@ class Markers {
     if (!found.ok()) return found.status();
     gptq_ = std::move(*found);
     transforms_.read_from(sources, shards, gptq_.awq, compile);
+    architecture_.read_from(sources.model());
     conv1d_ = has_conv1d_layers(sources.model()) &&
               (sources.all().empty() || !keeps_dense_layers_as_given(sources.all()[0].config));
-    for (const ConfigSource& source : sources.all()) add_config(source);
+    for (const ConfigSource& source : sources.all()) add_config(source, sources.order(), compile);
+    if (const Json& bits = json_at(sources.model(), "quantization_bit"); is_set(bits) && configs_.empty()) {
+      configs_.push_back({"config.json", chatglm_scheme(bits)});
+    }
+    modelopt_bytes_.read_shapes(shards);
     for (const io::Safetensors& file : shards.files()) SCANT_DETAIL_TRY(read_header(file));
     return {};
   }
 
   const GptqConfig& gptq_config() const { return gptq_; }
   const Transforms& transforms() const { return transforms_; }
+  const Architecture& architecture() const { return architecture_; }
   // ModelOpt turns every Conv1D into a linear layer, whether it quantizes that or not.
   bool conv1d() const { return conv1d_ && !modelopt_; }
 
@@ -47,118 +75,97 @@ class Markers {
     return shape.size() == 2 ? json_size(shape[axis]) : std::nullopt;
   }
 
-  // The layer's ComfyUI marker, from the header or its own tensor; null if it has none.
+  // Null if the layer has none. ModelOpt writes the header's list too, without following ComfyUI's conventions.
   Result<Json> comfy_marker(const Shards& shards, Members& layer) const {
-    const Json& listed = comfy_entry(layer.prefix());
-    Member tensor;
-    SCANT_DETAIL_TRY(layer.take({"comfy_quant"}, tensor));
-    if (!layer.has("comfy_quant")) return Json(listed);
-    Json own;
-    SCANT_DETAIL_TRY(parse_marker(shards, layer.full_name(tensor.name), tensor.view, own));
-    // ModelOpt writes the header's list of layers too, without following ComfyUI's conventions.
-    if (listed.is_null() || modelopt_) return own;
-    if (comfy_format(own) == comfy_format(listed) && is_comfy_rotated(own) == is_comfy_rotated(listed)) return own;
-    return layer.problem(StatusCode::invalid_file, "its comfy_quant ", json_shown(own),
-                         " contradicts the header's _quantization_metadata ", json_shown(listed),
-                         "; remove the one that does not belong to these weights");
+    return comfy_.marker_of(shards, layer, !modelopt_);
   }
 
-  // A layer's own ComfyUI marker comes before the configs, which a converted file may have outlived.
-  Result<Scheme> scheme_of(const Members& layer, const Json& comfy) const {
-    if (!comfy.is_null() && (!modelopt_ || layer.has("comfy_quant"))) return comfy_scheme(comfy);
+  // A layer's own names and ComfyUI marker come before the configs, which a converted file may have outlived.
+  Result<Scheme> scheme_of(const Shards& shards, const Members& layer, const Member& codes, const Json& comfy) const {
+    if (!comfy.is_null() && (!modelopt_ || layer.has("comfy_quant") || is_comfy_rotated(comfy))) {
+      return comfy_scheme(comfy);
+    }
+    if (codes.name == "qdata") return torchao_scheme(shards, layer.prefix(), codes.view.shape());
+    if (codes.name == "data") return quanto_scheme();
     Result<Scheme> scheme = configs_scheme(layer);
-    if (!scheme.ok()) return scheme;
-    // ModelOpt's single-file export may swizzle the scales and leaves no record of that. It can add ComfyUI's list of
-    // layers too, over codes that stay low_first until someone converts them.
-    if (modelopt_in_header_ || !comfy.is_null()) scheme->swizzle.reset();
-    if (!comfy.is_null()) scheme->nibbles.reset();
+    if (scheme.ok() && modelopt_) modelopt_bytes_.apply(*scheme, !comfy.is_null());
     return scheme;
   }
 
  private:
+  // Schemes are read once, since a config may have a group for each layer.
   struct Config {
     std::string origin;
-    Json modelopt;  // null for other tools
-    Scheme scheme;  // for other tools; read once, since a config may have a group for each layer
+    Scheme scheme;
+    bool modelopt = false;
+    bool defers = false;            // it has no scheme for the layers that it does not list
+    Json listed{};                  // ModelOpt's quantized_layers
+    NameRules<Scheme> overrides{};  // Quark's layer_quant_config
   };
 
-  void add_config(const ConfigSource& source) {
-    if (is_modelopt(source.config)) {
-      modelopt_ = true;
-      modelopt_in_header_ = modelopt_in_header_ || source.in_header;
-      configs_.push_back({source.origin, source.config, {}});
-    } else if (Scheme scheme = config_scheme(source.config); !scheme.marker.empty()) {
-      configs_.push_back({source.origin, {}, std::move(scheme)});
+  void add_config(const ConfigSource& source, const KeyOrder& order, PatternCompiler compile) {
+    const Json& json = source.config;
+    Config config{source.origin, config_scheme(json)};
+    if (is_among(method_name(json), {"quark", "quark_mxfp4"})) {
+      config.scheme = read_quark_config(json, order, compile, config.overrides);
     }
+    // ModelOpt adds this list to the config of a model that was quantized before, too.
+    if (modelopt_algorithm(json) == "mixed_precision") config.listed = json_at(json, "quantized_layers");
+    if (is_modelopt(json)) {
+      modelopt_ = config.modelopt = true;
+      modelopt_bytes_.read_config(source);
+      config.defers = modelopt_defers(json);
+    }
+    if (!config.scheme.marker.empty()) configs_.push_back(std::move(config));
   }
 
+  // An entry of quantized_layers hides what the configs of other tools say of the whole model.
   Result<Scheme> configs_scheme(const Members& layer) const {
-    Scheme scheme = unmarked_scheme();
-    const Config* first = nullptr;
+    std::vector<std::pair<const Config*, Scheme>> stated;
     for (const Config& config : configs_) {
-      const Json& modelopt = config.modelopt;
-      const Scheme own = modelopt.is_null() ? config.scheme : modelopt_scheme(modelopt, layer.prefix());
-      // A ModelOpt config may leave the algorithm, or the list of layers, to another.
-      const std::string_view algorithm = json_text(json_at(modelopt, "quant_algo"));
-      const bool defers = !modelopt.is_null() && is_among(algorithm, {"", "MIXED_PRECISION"}) &&
-                          json_at(modelopt, "quantized_layers").empty();
-      if (first == nullptr) {
-        scheme = own;
-        if (!defers) first = &config;
-      } else if (!defers) {
-        if (scheme.layouts.empty()) break;
-        if (own.layouts.empty()) return Scheme(own);
-        scheme = both(std::move(scheme), own);
-        if (!scheme.layouts.empty()) continue;
-        return layer.problem(StatusCode::invalid_file, scheme.marker, " in ", first->origin, " contradicts ",
-                             own.marker, " in ", config.origin,
-                             "; correct or remove the one that does not belong to these weights");
-      }
+      const Json& entry = modelopt_entry(config.listed, layer.prefix());
+      if (!entry.is_null()) stated.emplace_back(&config, modelopt_scheme(entry));
+    }
+    const bool listed = !stated.empty();
+    for (const Config& config : configs_) {
+      if (config.defers || (listed && !config.modelopt)) continue;
+      PatternBudget budget;
+      const Result<const Scheme*> own = config.overrides.find(layer.prefix(), budget);
+      if (!own.ok()) return fail(own.code(), config.origin, ": ", own.message());
+      stated.emplace_back(&config, *own != nullptr ? **own : config.scheme);
+    }
+    if (stated.empty()) return configs_.empty() ? unmarked_scheme() : configs_[0].scheme;
+
+    Scheme scheme = stated[0].second;
+    for (const auto& [config, own] : stated) {
+      if (!own.readable()) return Scheme(own);
+      if (config == stated[0].first) continue;
+      scheme = both(std::move(scheme), own);
+      if (scheme.readable()) continue;
+      return layer.problem(StatusCode::invalid_file, scheme.marker, " in ", stated[0].first->origin, " contradicts ",
+                           own.marker, " in ", config->origin,
+                           "; correct or remove the one that does not belong to these weights");
     }
     return scheme;
   }
 
+  // The first release of write_gptq_checkpoint() stored layers with their padding, and noted {prefix: [N, K]} here.
   Status read_header(const io::Safetensors& file) {
-    const auto& metadata = file.metadata();
-    if (const auto text = metadata.find("_quantization_metadata"); text != metadata.end()) {
-      Json comfy;
-      SCANT_DETAIL_TRY(parse_json_object(file.path(), text->first, text->second, RepeatedKeys::last_wins, comfy));
-      for (const auto& [prefix, entry] : json_members(json_at(comfy, "layers"))) {
-        if (*comfy_layers_.emplace(prefix, entry).first == entry) continue;
-        return bad_file(file.path(), text->first, " contradicts another shard's on layer ", in_quotes(prefix));
-      }
-    }
-    if (const auto text = metadata.find(logical_shapes_key); text != metadata.end()) {
-      SCANT_DETAIL_TRY(
-          parse_json_object(file.path(), text->first, text->second, RepeatedKeys::last_wins, logical_shapes_));
-    }
-    return {};
-  }
-
-  // The list may name layers as they are once ComfyUI has taken the diffusion model out of a full checkpoint.
-  const Json& comfy_entry(const std::string& prefix) const {
-    constexpr std::string_view outer = "model.diffusion_model.";
-    const Json& entry = json_at(comfy_layers_, prefix);
-    return entry.is_null() && starts_with(prefix, outer) ? json_at(comfy_layers_, prefix.substr(outer.size())) : entry;
-  }
-
-  static Status parse_marker(const Shards& shards, const std::string& name, const View& bytes, Json& entry) {
-    const std::string what = "tensor " + in_quotes(name);
-    if (bytes.dtype() != DType::u8) {
-      return bad_file(shards.path_of(name), what, " has dtype ", bytes.dtype(), ", but must be JSON text in u8");
-    }
-    const std::string_view text(static_cast<const char*>(bytes.data()), static_cast<std::size_t>(bytes.size()));
-    return parse_json_object(shards.path_of(name), what, text, RepeatedKeys::last_wins, entry);
+    SCANT_DETAIL_TRY(comfy_.read_header(file));
+    const auto text = file.metadata().find("scant.logical_shapes");
+    if (text == file.metadata().end()) return {};
+    return parse_json_object(file.path(), text->first, text->second, RepeatedKeys::last_wins, logical_shapes_);
   }
 
   std::vector<Config> configs_;
-  Json comfy_layers_ = Json::object();  // from _quantization_metadata
+  ComfyMarkers comfy_;
+  ModelOptBytes modelopt_bytes_;
   Json logical_shapes_ = Json::object();
   GptqConfig gptq_;
   Transforms transforms_;
+  Architecture architecture_;
   bool conv1d_ = false;
   bool modelopt_ = false;
-  bool modelopt_in_header_ = false;
 };
 
 }  // namespace scant::detail

@@ -26,8 +26,12 @@ inline const char* model_wide_transform(const Json& config) {
     if (is_set(json_at(layer.second, "rotation_config"))) return "extra_config";
   }
   // SpinQuant's R2 and an offline R1 are folded into the weights, and R3 cancels in the attention scores.
+  // AutoRound and Quark both have it.
   const auto spins = [&](const char* key) { return is_set(json_at(json_at(config, "spinquant_config"), key)); };
   if (spins("r4") || (spins("r1") && spins("online_r1_rotation"))) return "spinquant_config";
+  for (const Json& step : json_items(json_at(config, "algo_config"))) {
+    if (is_set(json_at(step, "r4")) || is_set(json_at(step, "online_r1_rotation"))) return "algo_config";
+  }
   // BitNet then stores dense weights, and makes them ternary in each call.
   if (json_text(json_at(config, "quantization_mode")) == "online") return "quantization_mode";
   return nullptr;

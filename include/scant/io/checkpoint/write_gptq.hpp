@@ -107,7 +107,8 @@ namespace io {
 
 // Writes model.safetensors, quantize_config.json and config.json, and makes the folder if its parent exists. `tensors`
 // are the rest of the model, such as norms. However the call is interrupted, the folder is the old model, the new
-// one, or refused. No weight changes, but layers in mixed formats, or asymmetric ones in v1, get another format.
+// one, or refused. No weight changes, but a layer that GPTQModel would not load gets another format, width or group
+// size.
 inline Status write_gptq_checkpoint(const std::string& folder, const std::vector<NamedLayer>& layers,
                                     const std::vector<NamedView>& tensors = {}, const GptqWriteOptions& options = {}) {
   using namespace detail;

@@ -120,11 +120,13 @@ class GptqConfigReader {
 
   Status read_method(const Json& object) {
     const Setting method = setting(object, {"method", "quant_method", "quant_algo"});
-    const bool auto_round = method.is_one_of({"auto-round", "intel/auto-round"});
+    const bool auto_round = method.is_one_of({"auto-round", "auto_round", "intel/auto-round"});
     auto_round_ = auto_round_ || auto_round || setting(object, {"provider"}).word() == "auto-round";
     if (auto_round) return read_packing(setting(object, {"packing_format", "backend"}));
     if (method.is_one_of({"marlin", "bitblas"})) return lacks(method, "gptq and awq");
-    if (method.is_one_of({"gptq", "awq"})) return state_method(method.word() == "awq", method);
+    // vLLM's names with "marlin" choose a kernel, which repacks the usual tensors as it loads them.
+    if (method.is_one_of({"gptq", "auto_gptq", "gptq_marlin"})) return state_method(false, method);
+    if (method.is_one_of({"awq", "auto_awq", "awq_marlin"})) return state_method(true, method);
     if (method.present()) {
       config_.base.foreign = Text().add("is under ", path_, ", whose ", method, ", which scant does not read").c_str();
       return {};
@@ -185,7 +187,7 @@ class GptqConfigReader {
     if (words.present() && !words.is_one_of({"int32", "torch.int32"})) return lacks(words, "only words of int32");
     if (const Setting type = setting(object, {"data_type"}); type.present()) {
       rule.foreign = Text().add("is under ", origin, ", whose ", type, ", but scant reads only int").c_str();
-      if (mentions(type.word(), {"int"})) rule.foreign.clear();
+      if (mentions(type.word(), {"int"}) && !starts_with(type.word(), "mx")) rule.foreign.clear();
     }
     if (const Setting bits = setting(object, {"bits", "w_bit", "wbits"}); bits.present()) {
       const int64_t width = config_integer(bits.value).value_or(0);
