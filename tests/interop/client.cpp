@@ -3,6 +3,9 @@
 //   layers CHECKPOINT IN OUT [nibbles=NAME] [swizzle=NAME] [cols=K]
 //       For each layer P writes P.weight (dequantized), P.y (IN's x times it, with the bias), P.y_quantized (with the
 //       activations quantized by the call) and P.input_scale. The metadata gives each layer's layout, or its refusal.
+//   experts CHECKPOINT OUT PREFIX...
+//       For each prefix P writes P.ROLE.E.weight (dequantized) and P.ROLE.E.bias, where ROLE is gate, up or down and E
+//       the expert. The metadata gives each prefix's GateOrder, or its refusal.
 //   scaled_mm IN OUT       multiplies IN's layer "a" by its layer "b"
 //   copy IN OUT            rewrites every tensor, and each matrix's transpose as NAME.t
 //   gptq IN FOLDER PLAN    writes IN's model as a GPTQ folder. PLAN's metadata maps the prefixes to quantize to
@@ -50,7 +53,8 @@ void run_matrix(const Context& ctx, const std::string& prefix, const Operand& w,
   require(matmul(ctx, x, w, results.add(prefix + ".y", {x.shape()[0], w.rows()}), options));
   // A cropped K need not fill the activations' blocks.
   const Scaling scaling = w.layout().scaling;
-  if (scaling == Scaling::none || scaling == Scaling::gptq || !storage(w.layout(), 1, w.cols()).ok()) return;
+  if (scaling == Scaling::none || scaling == Scaling::gptq || w.layout().format == DType::i8) return;
+  if (!storage(w.layout(), 1, w.cols()).ok()) return;
   options.quantize_activations = true;
   require(matmul(ctx, x, w, results.add(prefix + ".y_quantized", {x.shape()[0], w.rows()}), options));
 }
@@ -74,14 +78,38 @@ void run_layers(const Context& ctx, const std::vector<std::string>& args) {
     if (layer.input_scale().present()) results.tensors.push_back({prefix + ".input_scale", layer.input_scale()});
     MatmulOptions options;
     options.bias = layer.bias();
-    if (w.layout().scaling != Scaling::block_1x32) options.input_scale = layer.input_scale();
+    const bool takes_input_scale = w.layout().scaling != Scaling::block_1x32;
+    if (takes_input_scale) options.input_scale = layer.input_scale();
     if (w.experts() == 0) run_matrix(ctx, prefix, w, x, options, results);
     for (int64_t e = 0; e < w.experts(); ++e) {
       options.bias = layer.bias().at(e);
+      if (takes_input_scale) options.input_scale = layer.input_scale().at(e);
       run_matrix(ctx, prefix + "." + std::to_string(e), take(w.expert(e)), x, options, results);
     }
   }
   require(io::write_safetensors(args[3], results.tensors, results.metadata));
+}
+
+void run_experts(const Context& ctx, const std::vector<std::string>& args) {
+  const auto checkpoint = take(io::Checkpoint::open(args[1]));
+  Results results;
+  std::vector<io::Experts> kept;
+  for (auto prefix = args.begin() + 3; prefix != args.end(); ++prefix) {
+    const auto found = checkpoint.experts(*prefix);
+    results.metadata[*prefix] = found.ok() ? name(found->order()) : std::string("refused: ") + found.message();
+    if (!found.ok()) continue;
+    const io::Experts& experts = kept.emplace_back(*found);
+    for (const auto& [role, projection] : {std::pair(".gate.", &experts.gate()), std::pair(".up.", &experts.up()),
+                                           std::pair(".down.", &experts.down())}) {
+      for (std::size_t e = 0; e < projection->weights.size(); ++e) {
+        const std::string stem = *prefix + role + std::to_string(e);
+        const Operand& w = projection->weights[e];
+        require(dequantize(ctx, w, results.add(stem + ".weight", {w.rows(), w.cols()})));
+        if (projection->biases[e].present()) results.tensors.push_back({stem + ".bias", projection->biases[e]});
+      }
+    }
+  }
+  require(io::write_safetensors(args[2], results.tensors, results.metadata));
 }
 
 void run_scaled_mm(const Context& ctx, const std::string& in, const std::string& out) {
@@ -140,6 +168,8 @@ int main(int argc, char** argv) {
   const std::vector<std::string> args(argv + 1, argv + argc);
   if (args.size() >= 4 && args[0] == "layers") {
     run_layers(cpu::context(), args);
+  } else if (args.size() >= 4 && args[0] == "experts") {
+    run_experts(cpu::context(), args);
   } else if (args.size() == 3 && args[0] == "scaled_mm") {
     run_scaled_mm(cpu::context(), args[1], args[2]);
   } else if (args.size() == 3 && args[0] == "copy") {

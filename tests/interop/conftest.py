@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "adapter_models")
+pytest.register_assert_rewrite("harness", "adapter_models", "moe_models")
 
 from harness import Client  # noqa: E402
 

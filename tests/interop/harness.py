@@ -65,6 +65,10 @@ class Client:
         self.run("layers", checkpoint, given, written, *(f"{key}={value}" for key, value in options.items()))
         return Results.load(written)
 
+    def experts(self, checkpoint: Path, *prefixes: str) -> Results:
+        self.run("experts", checkpoint, self.scratch / "out.safetensors", *prefixes)
+        return Results.load(self.scratch / "out.safetensors")
+
     def gptq(self, model: Path, folder: Path, plan: dict[str, str]) -> None:
         """`plan` maps prefixes to "FORMAT BITS GROUP_SIZE sym|asym"."""
         save_file({"unused": torch.zeros(1)}, self.scratch / "plan.safetensors", plan or None)

@@ -11,6 +11,7 @@ kitchen = pytest.importorskip("comfy_kitchen.tensor")
 FORMATS = {
     "float8_e4m3fn": (kitchen.TensorCoreFP8Layout, {"scale": "recalculate"}),
     "float8_e5m2": (kitchen.TensorCoreFP8Layout, {"scale": "recalculate", "dtype": torch.float8_e5m2}),
+    "int8_tensorwise": (kitchen.TensorWiseINT8Layout, {"per_channel": True}),
     "mxfp8": (kitchen.TensorCoreMXFP8Layout, {}),
     "nvfp4": (kitchen.TensorCoreNVFP4Layout, {}),
 }

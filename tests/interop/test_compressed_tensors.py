@@ -1,10 +1,16 @@
 """Models that compressed-tensors' own compressor packs, with the config.json that it writes."""
 
+import json
+import os
+import subprocess
+import sys
 from collections import OrderedDict
 
+import integer_models
 import pytest
 import torch
 from compressed_tensors.compressors import ModelCompressor
+from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
 from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config, preset_name_to_scheme
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from compressed_tensors.transform import TransformArgs, TransformConfig, TransformScheme, apply_transform_config
@@ -113,11 +119,47 @@ def test_a_rotation_at_run_time_is_refused_and_one_in_the_weights_is_not(client,
     ours.check_layer("folded", x, model.folded.weight, model.folded.bias)
 
 
-def test_a_mixed_model_gives_its_float_layers_and_refuses_the_others(client, tmp_path):
+def test_a_mixed_model_gives_all_its_layers(client, tmp_path):
     x = uneven(9, K, 20)
-    model, _ = save_compressed(tmp_path, ["FP8_BLOCK", "NVFP4", "W8A8", "W4A16"], x)
+    presets = ["FP8_BLOCK", "NVFP4", "W8A8", "W4A16", "W4A16_ASYM", "W8A16", "W4A8"]
+    model, _ = save_compressed(tmp_path, presets, x)
     ours = client.layers(tmp_path, x)
-    for name in ["FP8_BLOCK", "NVFP4"]:
-        ours.check_layer(name, x, model.get_submodule(name).weight, model.get_submodule(name).bias, rtol=BF16_STEP)
-    for name in ["W8A8", "W4A16"]:
-        assert "no integer scheme" in ours.metadata[name]
+    assert ours.metadata["W8A8"] == "i8 row"
+    for name in presets:
+        linear = model.get_submodule(name)
+        ours.check_layer(name, x, linear.weight, linear.bias, rtol=BF16_STEP if name == "NVFP4" else 0)
+
+
+@pytest.mark.parametrize("release", ["current", "old"])
+def test_integers_at_every_width(client, tmp_path, release):
+    """Releases before 0.18 pack other words, and only they still write a g_idx."""
+    if release == "current":
+        integer_models.save_all(tmp_path)
+    elif old := os.environ.get("SCANT_OLD_COMPRESSED_TENSORS"):
+        subprocess.run([sys.executable, integer_models.__file__, tmp_path], env=os.environ | {"PYTHONPATH": old}, check=True)
+    else:
+        pytest.skip("set SCANT_OLD_COMPRESSED_TENSORS to a folder that holds compressed-tensors 0.17.1")
+    x = uneven(5, integer_models.K, 1)
+    folders = sorted(tmp_path.iterdir())
+    assert len(folders) == (6 if release == "current" else 7) * 8
+    for folder in folders:
+        theirs = torch.load(folder / "decompressed.pt")
+        ours = client.layers(folder, x)
+        assert ours.metadata.keys() == theirs.keys()
+        for name, weight in theirs.items():
+            ours.check_layer(name, x, weight)
+
+
+def test_a_packed_stack(client, tmp_path):
+    codes = torch.randint(-4, 4, (3, 40, 96), dtype=torch.int8, generator=torch.Generator().manual_seed(0))
+    scale = uneven(120, 3).abs().reshape(3, 40, 3)
+    tensors = {"packed": pack_to_int32(codes, 3), "scale": scale, "shape": torch.tensor(codes.shape)}
+    save_file({"experts.down_proj.weight_" + key: t for key, t in tensors.items()}, tmp_path / "model.safetensors")
+    groups = {"g": {"targets": ["Linear"], "weights": {"num_bits": 3, "group_size": 32, "strategy": "group"}}}
+    config = QuantizationConfig(config_groups=groups, format="pack-quantized").model_dump(mode="json")
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": config}))
+    x = uneven(5, 96, 1)
+    ours = client.layers(tmp_path, x)
+    theirs = unpack_from_int32(tensors["packed"], 3, codes.shape) * scale.repeat_interleave(32, -1)
+    for expert in range(3):
+        ours.check_layer(f"experts.down_proj.{expert}", x, theirs[expert])

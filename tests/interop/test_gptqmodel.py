@@ -136,10 +136,10 @@ def save_tokenizer(folder) -> None:
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="w0", eos_token="w2").save_pretrained(folder)
 
 
-def tiny_llama(folder) -> transformers.LlamaForCausalLM:
+def tiny_llama(folder, inner: int = K) -> transformers.LlamaForCausalLM:
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
-        hidden_size=64, intermediate_size=K, num_hidden_layers=2, num_attention_heads=2, vocab_size=64, mlp_bias=True
+        hidden_size=64, intermediate_size=inner, num_hidden_layers=2, num_attention_heads=2, vocab_size=64, mlp_bias=True
     )
     model = transformers.LlamaForCausalLM(config).half().eval()
     for name, parameter in model.named_parameters():
@@ -181,6 +181,17 @@ def test_our_folder_loads(client, tmp_path, usual, down_proj):
     plan = {name: down_proj if "down" in name else usual for name in names}
     if usual != down_proj:
         del plan["model.layers.1.self_attn.o_proj"]
+    client.gptq(tmp_path, tmp_path / "ours", plan)
+    save_tokenizer(tmp_path / "ours")
+    assert check_loads_with_our_results(client, tmp_path / "ours", dense) == set(plan)
+
+
+@pytest.mark.parametrize(
+    "recipe", ["gptq 4 32 sym", "gptq_v2 2 -1 asym", "gptq 8 48 asym", "gptq 3 64 sym", "gptq_p 5 96 asym"]
+)
+def test_our_folder_of_padded_layers_and_odd_groups_loads(client, tmp_path, recipe):
+    dense = tiny_llama(tmp_path, inner=139)
+    plan = {name: recipe for name, _ in dense.named_modules() if name.endswith("_proj")}
     client.gptq(tmp_path, tmp_path / "ours", plan)
     save_tokenizer(tmp_path / "ours")
     assert check_loads_with_our_results(client, tmp_path / "ours", dense) == set(plan)

@@ -3,6 +3,7 @@
 import copy
 import json
 
+import moe_models
 import pytest
 import torch
 import transformers
@@ -22,9 +23,9 @@ N, K = 256, 384
 X = uneven(3, K, 1)
 
 
-def export_model(folder, recipe):
+def export_model(folder, recipe, key_heads=2):
     config = transformers.LlamaConfig(
-        hidden_size=N, intermediate_size=K, num_hidden_layers=1, num_attention_heads=2, vocab_size=64
+        hidden_size=N, intermediate_size=K, num_hidden_layers=1, num_attention_heads=4, num_key_value_heads=key_heads, vocab_size=64
     )
     config.architectures = ["LlamaForCausalLM"]
     torch.manual_seed(0)
@@ -38,7 +39,7 @@ def dequantized(folder, kind, blocks):
     tensors = load_file(folder / "model.safetensors")
     codes = getattr(qtensor, kind)(torch.Size([N, K]), torch.float32, tensors[PREFIX + ".weight"])
     scale = tensors[PREFIX + ".weight_scale"]
-    if kind == "FP8QTensor":
+    if kind in ("FP8QTensor", "INT8QTensor"):
         scale = scale.squeeze() if blocks else scale.reshape(-1, 1)
     elif kind == "MXFP4QTensor":
         scale = scale.reshape(-1, 1)
@@ -83,14 +84,20 @@ def test_gpt2s_weights_are_exported_as_linear_layers(client, tmp_path):
     assert relative_error(client.layers(tmp_path, X).tensors[prefix + ".weight"], weight) < 0.05
 
 
-def test_int8_is_refused(client, tmp_path):
+def test_int8_weights_load_unless_they_need_smoothing(client, tmp_path):
     export_model(tmp_path, "INT8_WEIGHT_ONLY_CFG")
-    assert "no integer scheme" in client.layers(tmp_path, X).metadata[PREFIX]
+    theirs = dequantized(tmp_path, "INT8QTensor", None)
+    assert relative_error(theirs, uneven(N, K)) < 0.02
+    client.layers(tmp_path, X).check_layer(PREFIX, X, theirs)
+    export_model(tmp_path, "INT8_SMOOTHQUANT_CFG")
+    assert "pre_quant_scale" in client.layers(tmp_path, X).metadata[PREFIX]
 
 
+@pytest.mark.parametrize("padding", [None, "row_col"])
+@pytest.mark.parametrize("key_heads", [1, 2], ids=["one_small_layer", "whole_tiles"])
 @pytest.mark.parametrize("swizzle", ["none", "32_4_4"])
-def test_its_single_file_export_bears_comfyuis_marker_over_other_bytes(client, tmp_path, swizzle):
-    export_model(tmp_path, "NVFP4_DEFAULT_CFG")
+def test_its_single_file_export_loads_if_a_shape_shows_the_swizzle(client, tmp_path, swizzle, key_heads, padding):
+    export_model(tmp_path, "NVFP4_DEFAULT_CFG", key_heads)
     theirs = dequantized(tmp_path, "NVFP4QTensor", {-1: 16})
     # The public call takes this step only for diffusion models.
     export._postprocess_safetensors(
@@ -98,6 +105,36 @@ def test_its_single_file_export_bears_comfyuis_marker_over_other_bytes(client, t
         hf_quant_config=json.loads((tmp_path / "config.json").read_text())["quantization_config"],
         enable_layerwise_quant_metadata=True,
         enable_swizzle_layout=swizzle != "none",
+        padding_strategy=padding,
     )
-    assert "LayerOptions::nibbles and LayerOptions::swizzle" in client.layers(tmp_path, X).metadata[PREFIX]
-    client.layers(tmp_path, X, nibbles="low_first", swizzle=swizzle).check_layer(PREFIX, X, theirs)
+    for config in tmp_path.glob("*.json"):
+        config.unlink()
+    if key_heads == 1:
+        client.layers(tmp_path, X).check_layer(PREFIX, X, theirs)
+    else:
+        assert "LayerOptions::swizzle" in client.layers(tmp_path, X).metadata[PREFIX]
+    client.layers(tmp_path, X, swizzle=swizzle).check_layer(PREFIX, X, theirs)
+
+
+@pytest.mark.parametrize("recipe", ["FP8_DEFAULT_CFG", "NVFP4_DEFAULT_CFG"])
+@pytest.mark.parametrize("model_type", ["llama4_text", "gpt_oss", "qwen3_moe"])
+def test_its_experts(client, tmp_path, model_type, recipe):
+    model = moe_models.tiny_model(model_type, transformers.AutoModelForCausalLM)
+    model.config.architectures = [type(model).__name__]
+    dense = copy.deepcopy(moe_models.expert_modules(model)[0])
+    mtq.quantize(model, copy.deepcopy(getattr(mtq, recipe)), lambda m: m(torch.arange(64)[None]))
+    export.export_hf_checkpoint(model, export_dir=tmp_path)
+    prefix = moe_models.expert_prefixes(tmp_path)[0]
+    moe_models.check_experts(client.experts(tmp_path, prefix), prefix, dense, 0.04 if "FP8" in recipe else 0.12)
+
+
+def test_mixed_precision(client, tmp_path, monkeypatch):
+    recipe = copy.deepcopy(mtq.NVFP4_DEFAULT_CFG)
+    fp8 = {"num_bits": (4, 3), "axis": None}
+    recipe["quant_cfg"] += [{"quantizer_name": f"*o_proj.{part}_quantizer", "cfg": fp8} for part in ("weight", "input")]
+    monkeypatch.setattr(mtq, "MIXED_CFG", recipe, raising=False)
+    export_model(tmp_path, "MIXED_CFG")
+    assert "MIXED_PRECISION" in (tmp_path / "config.json").read_text()
+    ours = client.layers(tmp_path, X)
+    ours.check_layer(PREFIX, X, dequantized(tmp_path, "NVFP4QTensor", {-1: 16}))
+    assert ours.metadata["model.layers.0.self_attn.o_proj"] == "e4m3 tensor"

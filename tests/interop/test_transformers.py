@@ -1,13 +1,14 @@
-"""Shards that transformers saves, its DeepSeek-style quantizer, and its reading of gpt-oss's blocks."""
+"""Shards that transformers saves, its experts, its DeepSeek-style quantizer, and its reading of FP4."""
 
 from types import SimpleNamespace
 
+import moe_models
 import pytest
 import torch
 import transformers
 from harness import relative_error, uneven
 from safetensors.torch import save_file
-from transformers.integrations.finegrained_fp8 import Fp8Quantize, _dequantize_fp8_weight
+from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize, _dequantize_fp8_weight
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from transformers.pytorch_utils import Conv1D
 
@@ -76,3 +77,50 @@ def test_gpt_oss_blocks_mean_the_same(client):
     theirs = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
     for expert in range(3):
         ours.check_layer(f"down_proj.{expert}", x, theirs[expert].T, bias[expert])
+
+
+def test_deepseek_v4s_fp4_means_the_same(client, tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    codes = torch.randint(-128, 128, (24, 48), dtype=torch.int8, generator=generator)
+    scale = torch.randint(120, 130, (24, 3), dtype=torch.uint8, generator=generator).view(torch.float8_e8m0fnu)
+    save_file({"l.weight": codes, "l.scale": scale}, tmp_path / "model.safetensors")
+    quantization = transformers.FineGrainedFP8Config(scale_fmt="ue8m0")
+    transformers.LlamaConfig(quantization_config=quantization).save_pretrained(tmp_path)
+    x = uneven(4, 96, 1)
+    client.layers(tmp_path, x).check_layer("l", x, Fp8Dequantize(None)._dequantize_one(codes, scale, torch.float32))
+
+
+@pytest.mark.parametrize("model_type", moe_models.model_types())
+def test_experts_as_published_and_as_held_in_memory(client, tmp_path, model_type):
+    model = moe_models.tiny_model(model_type)
+    modules = moe_models.expert_modules(model)
+    # ERNIE-4.5-VL was published with the experts of two modules in one list.
+    for original in (model_type != "ernie4_5_vl_moe", False):
+        model.save_pretrained(tmp_path, save_original_format=original)
+        prefixes = moe_models.expert_prefixes(tmp_path)
+        assert len(prefixes) == len(modules) > 0
+        ours = client.experts(tmp_path, *prefixes)
+        for prefix, module in zip(prefixes, modules, strict=True):
+            moe_models.check_experts(ours, prefix, module)
+
+    # With no shape to tell, the model's type does. Qwen3-VL-MoE was published input first.
+    square, x = uneven(2 * 8, 8).reshape(2, 8, 8), uneven(1, 8)
+    save_file({"experts.down_proj": square}, tmp_path / "model.safetensors")
+    input_first = moe_models.is_input_first(modules[0]) or model_type.startswith("qwen3_vl_moe")
+    client.layers(tmp_path, x).check_layer("experts.down_proj.1", x, square[1].T if input_first else square[1])
+
+
+@pytest.mark.parametrize("input_first", [False, True])
+def test_block_fp8_stacks(client, tmp_path, input_first):
+    quantization = transformers.FineGrainedFP8Config()
+    shapes = {"experts.gate_up_proj": (256, 384), "experts.down_proj": (384, 128)}
+    stacks = {name: uneven(2 * n, k).reshape(2, n, k) for name, (n, k) in shapes.items()}
+    stored = {name: stack.mT.contiguous() if input_first else stack for name, stack in stacks.items()}
+    tensors = Fp8Quantize(SimpleNamespace(quantization_config=quantization)).convert(stored)
+    save_file(tensors, tmp_path / "model.safetensors")
+    transformers.Qwen3VLMoeConfig(quantization_config=quantization).save_pretrained(tmp_path)
+    x = uneven(5, 384, 1)
+    ours = client.layers(tmp_path, x)
+    for name in shapes:
+        theirs = _dequantize_fp8_weight(tensors[name], tensors[name + "_scale_inv"], [128, 128], torch.float32)[1]
+        ours.check_layer(name + ".1", x, theirs.T if input_first else theirs)
