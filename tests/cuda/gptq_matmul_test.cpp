@@ -16,7 +16,12 @@ SCANT_MACHINE_SUITE(GptqMma, "sm80_1mp", "sm90_132mp_reversed");
 SCANT_MACHINE_SUITE(GptqRoutes, "sm90");
 
 testing::AssertionResult on_tensor_cores(const Machine& machine, const LayerProduct& p) {
-  return multiplies(machine, p, p.x.rows() <= 16 ? "mma few rows" : "mma tiles");
+  return multiplies(machine, p, p.repack ? "mma stream" : "mma tiles");
+}
+
+LayerProduct repacked(LayerProduct p) {
+  p.repack = true;
+  return p;
 }
 
 // With such scales and a bf16 x nothing is rounded, so one wrong code shows in the tiles too.
@@ -31,8 +36,8 @@ PlainLayer with_exact_scales(PlainLayer w) {
 TEST_P(GptqMma, DecodesEveryFormatAndWidthExactly) {
   for (const GptqLayout layout : every_gptq_layout(128)) {
     const PlainLayer w = with_exact_scales(random_layer(layout, 32, 160));
-    EXPECT_TRUE(on_tensor_cores(machine(), {9, w}));
-    EXPECT_TRUE(on_tensor_cores(machine(), {2, w, DType::f16}));
+    EXPECT_TRUE(on_tensor_cores(machine(), repacked({9, w})));
+    EXPECT_TRUE(on_tensor_cores(machine(), repacked({2, w, DType::f16})));
     const LayerProduct tiled(17, w);
     EXPECT_TRUE(is_product(run_matmul(machine(), tiled), tiled, f32_bound));
   }
@@ -50,7 +55,10 @@ TEST_P(GptqMma, CrossesEveryEdge) {
       LayerProduct p(s.m, cropped(whole, s.n, s.k), wide_dtypes[iteration / 3 % 3]);
       p.out = wide_dtypes[iteration / 2 % 3];
       if (iteration % 2 == 0) p.bias = random_bias(DType::f16, s.n);
-      EXPECT_TRUE(on_tensor_cores(machine(), p));
+      if (s.m > 5) {
+        EXPECT_TRUE(on_tensor_cores(machine(), p));
+      }
+      EXPECT_TRUE(on_tensor_cores(machine(), repacked(p)));
     }
   }
 }
@@ -62,7 +70,23 @@ TEST_P(GptqMma, TakesAnyGroupOfWholeBlocks) {
     for (const int64_t m : {2, 17}) {
       LayerProduct p(m, w);
       p.w.layout.group_size = size;
+      p.repack = m == 2;
       EXPECT_TRUE(on_tensor_cores(machine(), p));
+    }
+  }
+}
+
+// Small groups and f32 scales have loops of their own, in each type and each kernel.
+TEST_P(GptqMma, StreamsEveryWidthInSmallGroups) {
+  const int64_t rows[] = {4, 7, 16, 32, 49};
+  std::size_t i = 0;
+  for (int bits = 2; bits <= 8; ++bits) {
+    for (const DType x : {DType::bf16, DType::f16}) {
+      for (const int64_t size : {32, 64}) {
+        const PlainLayer w =
+            random_layer({GptqFormat::gptq_p, bits, size}, 32, 224, Grouping::natural, wide_dtypes[i % 3]);
+        EXPECT_TRUE(on_tensor_cores(machine(), repacked({rows[i++ % 5], w, x})));
+      }
     }
   }
 }
@@ -109,7 +133,9 @@ TEST_P(GptqRoutes, ABadGIdxGivesNanAndIsReported) {
 TEST(GptqSharedMemory, HasNoBankConflicts) {
   const Machine machine = machine_named("sm80_1mp");
   for (const GptqLayout layout : gptq_decoder_layouts(128)) {
-    for (const int64_t m : {16, 24}) EXPECT_TRUE(on_tensor_cores(machine, {m, random_layer(layout, 32, 128)}));
+    const PlainLayer w = random_layer(layout, 32, 128);
+    EXPECT_TRUE(on_tensor_cores(machine, {24, w}));
+    for (const int64_t m : {3, 16, 64}) EXPECT_TRUE(on_tensor_cores(machine, repacked({m, w})));
     EXPECT_EQ(machine.fixture().counts().bank_conflicts, 0) << layout.bits << " bits";
   }
 }

@@ -3,7 +3,6 @@
 
 #include "cuda/machine.hpp"
 #include "fixture/fixture.hpp"
-#include "scant/cuda/formats/gptq_in_place.hpp"
 #include "scant/exceptions.hpp"
 #include "scant/matmul.hpp"
 #include "support/assertions.hpp"
@@ -18,27 +17,6 @@ SCANT_MACHINE_SUITE(GptqOps, "sm90");
 
 testing::AssertionResult holds_weights(const Machine& machine, const Operand& w, const PlainLayer& plain, DType dtype) {
   return same_bits(run_dequantize(machine, w, dtype), dequantize_by_definition(plain, dtype)) << ": " << plain;
-}
-
-// What the tensor cores take a layer to be: its rows in their stored order, with groups by position.
-testing::AssertionResult is_in_stored_order(const Machine& machine, const Operand& w, const PlainLayer& plain) {
-  const detail::GptqTensors& rest = detail::gptq_tensors(w);
-  if (!detail::gpu::reads_in_place(detail::matrix_of(w))) return testing::AssertionFailure() << plain;
-  if (rest.sorted.length == 0) return holds_weights(machine, w, plain, DType::f32);
-  const Grid input(DType::i32, 1, rest.sorted.length);
-  machine.fixture().download(input.view().data(), rest.sorted.input, 4 * input.cols());
-  const Operand stored = or_throw(gptq(rest.layout, w.data(), rest.qzeros, w.scale()));
-  const Grid got = run_dequantize(machine, stored, DType::f32);
-  const Grid want = dequantize_by_definition(plain, DType::f32);
-  int64_t inputs = 0;
-  for (int64_t p = 0; p < input.cols(); ++p) {
-    const auto k = static_cast<int32_t>(input.get(0, p));
-    inputs += k >= 0 ? 1 : 0;
-    for (int64_t n = 0; n < plain.rows; ++n) {
-      if (got.value(n, p) != (k < 0 ? 0 : want.value(n, k))) return testing::AssertionFailure() << plain << " at " << p;
-    }
-  }
-  return testing::AssertionResult(inputs == plain.cols) << plain;
 }
 
 TEST_P(GptqOps, PackReportsACodeThatDoesNotFit) {
@@ -76,7 +54,7 @@ TEST_P(GptqOps, ABadGroupMakesItsColumnNanAndIsReported) {
   }
 }
 
-TEST_P(GptqOps, RepackGivesALayerThatReadsInPlace) {
+TEST_P(GptqOps, RepackKeepsTheWeightsOfALayerThatLiesAnywhere) {
   Random random(3);
   const int64_t sizes[] = {-1, 7, 32, 48, 64, 104};
   for (int i = 0; i < 30; ++i) {
@@ -88,26 +66,24 @@ TEST_P(GptqOps, RepackGivesALayerThatReadsInPlace) {
                                    random.pick(awkward_placements), random.pick(awkward_placements)})
                           .operand_on(machine());
     const Operand copy = run_repack(machine(), w);
-    EXPECT_TRUE(is_in_stored_order(machine(), copy, plain));
+    EXPECT_TRUE(multiplies(machine(), {2, plain}, copy, "mma stream"));
     EXPECT_TRUE(holds_weights(machine(), copy, plain, DType::f16));
     EXPECT_EQ(or_throw(repacked_bytes(machine().context(), copy)), 0);
     const Operand part = run_repack(machine(), or_throw(copy.cropped(plain.rows, 41)));
-    EXPECT_TRUE(is_in_stored_order(machine(), part, cropped(plain, plain.rows, 41)));
+    EXPECT_TRUE(holds_weights(machine(), part, cropped(plain, plain.rows, 41), DType::f32));
   }
 }
 
 TEST_P(GptqOps, RepackSortsAndPadsOnlyWhatItMust) {
-  const auto repacked = [&](Grouping grouping) {
-    const Operand w = random_layer({GptqFormat::gptq, 4, 64}, 8, 192, grouping).packed().operand_on(machine());
-    return detail::gptq_tensors(run_repack(machine(), w));
+  const auto repacked = [&](Grouping grouping, int64_t size = 64) {
+    const Operand w = random_layer({GptqFormat::gptq, 4, size}, 8, 256, grouping).packed().operand_on(machine());
+    return detail::matrix_of(run_repack(machine(), w));
   };
-  EXPECT_FALSE(repacked(Grouping::spelled).g_idx.present());
   EXPECT_EQ(repacked(Grouping::spelled).sorted.length, 0);
-  EXPECT_EQ(repacked(Grouping::shuffled).sorted.length, 192);
-  EXPECT_EQ(repacked(Grouping::shuffled).layout.group_size, 64);
-  EXPECT_EQ(repacked(Grouping::uneven).layout.group_size, 32);
-  const Operand plain = random_layer({GptqFormat::gptq, 4, 64}, 8, 192).packed().operand_on(machine());
-  EXPECT_EQ(or_throw(repacked_bytes(machine().context(), plain)), 0);
+  EXPECT_EQ(repacked(Grouping::shuffled).sorted.length, 256);
+  EXPECT_EQ(repacked(Grouping::shuffled, 128).records.slots, 1);
+  EXPECT_EQ(repacked(Grouping::shuffled).records.slots, 2);
+  EXPECT_EQ(repacked(Grouping::uneven).records.slots, 4);
 }
 
 TEST_P(GptqOps, MakingAndConvertingLayersIsLeftToTheHost) {

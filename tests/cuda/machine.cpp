@@ -56,11 +56,13 @@ Machine machine_named(const std::string& name) {
       emulation.multiprocessors = std::stoi(word);
     } else if (word.find("devices") != std::string::npos) {
       emulation.devices = std::stoi(word);
-    } else {
+    } else if (word != "repacked") {
       throw std::invalid_argument("no machine is named " + name);
     }
   }
-  return Machine(emulation);
+  const auto card = std::make_shared<FixtureCard>(emulated_fixture(emulation), true, 0);
+  card->repacks_layers = name.find("repacked") != std::string::npos;
+  return Machine(Target(card));
 }
 
 Result<Target> open_card(const std::string& name) {

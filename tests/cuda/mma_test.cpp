@@ -20,14 +20,19 @@ SCANT_MACHINE_SUITE(Mma, "sm80_1mp", "sm120_1mp_reversed");
 SCANT_MACHINE_SUITE(MmaSplit, "sm80_132mp", "sm90_4mp_reversed");
 SCANT_MACHINE_SUITE(MmaLaunches, "sm80");
 
+// For weights that are not repacked, and too few tiles to fill the card.
+const char* usual_kernel(Layout w, int64_t m) {
+  return w.scaling == Scaling::none || (w.format == DType::e2m1 && m > 16) ? "mma tiles" : "mma stream";
+}
+
 void expect_right(const Machine& machine, const std::vector<Pairing>& pairings, const std::vector<Shape>& shapes,
-                  const char* kernel) {
+                  const char* kernel = nullptr) {
   for (std::size_t i = 0; i < pairings.size(); ++i) {
     for (std::size_t j = 0; j < shapes.size(); ++j) {
       Product p = own_product(pairings[i], shapes[j]);
       p.out = wide_dtypes[(i + j / 2) % 3];
       if (j % 3 != 0) p.bias = random_bias(wide_dtypes[i % 3], shapes[j].n);
-      EXPECT_TRUE(multiplies(machine, p, kernel));
+      EXPECT_TRUE(multiplies(machine, p, kernel != nullptr ? kernel : usual_kernel(p.w.layout, shapes[j].m)));
     }
   }
 }
@@ -43,16 +48,14 @@ std::vector<Pairing> quantized_decoder_pairings() {
 // Columns that give a card a large tile for each multiprocessor but one.
 int64_t filling_columns(const Machine& machine) { return int64_t{256} * (machine.multiprocessors() - 1); }
 
-TEST_P(Mma, GemvCrossesEveryEdge) {
+TEST_P(Mma, FewRowsCrossEveryEdge) {
   expect_right(machine(), quantized_decoder_pairings(),
-               {{1, 1, 32}, {7, 63, 224}, {8, 64, 256}, {9, 65, 288}, {15, 9, 800}, {16, 390, 96}, {2, 7, 3232}},
-               "mma few rows");
+               {{1, 1, 32}, {7, 63, 224}, {8, 64, 256}, {9, 65, 288}, {15, 9, 800}, {16, 390, 96}, {2, 7, 3232}});
 }
 
 TEST_P(Mma, TilesCrossEveryEdge) {
   expect_right(machine(), decoder_pairings(),
-               {{1, 1, 1}, {7, 63, 255}, {33, 127, 63}, {64, 128, 64}, {63, 129, 65}, {18, 9, 416}, {49, 66, 160}},
-               "mma tiles");
+               {{1, 1, 1}, {7, 63, 255}, {33, 127, 63}, {64, 128, 64}, {63, 129, 65}, {18, 9, 416}, {49, 66, 160}});
 }
 
 TEST_P(Mma, LargeTilesCrossEveryEdge) {
@@ -81,15 +84,15 @@ TEST_P(Mma, ADenseWeightTakesNoLargeTiles) {
   EXPECT_TRUE(multiplies(machine(), p, "mma tiles"));
 }
 
-TEST_P(MmaSplit, GemvSplitsALongK) {
-  expect_right(machine(), quantized_decoder_pairings(), {{16, 5, 3232}}, "mma few rows");
+TEST_P(MmaSplit, FewRowsSplitALongK) {
+  expect_right(machine(), quantized_decoder_pairings(), {{16, 5, 3232}});
   EXPECT_THAT(kernel_for(machine(), own_product({bf16, mxfp4}, {16, 5, 3232})), HasSubstr("split"));
   EXPECT_THAT(kernel_for(machine(), own_product({bf16, mxfp4}, {16, 65, 512})), Not(HasSubstr("split")));
 }
 
 TEST_P(MmaSplit, TilesSplitALongK) {
-  expect_right(machine(), decoder_pairings(), {{17, 5, 513}}, "mma tiles");
-  expect_right(machine(), {{f16, fp8_per_row}, {fp8_1x128, fp8_128x128}}, {{65, 9, 545}, {20, 130, 512}}, "mma tiles");
+  expect_right(machine(), decoder_pairings(), {{17, 5, 513}});
+  expect_right(machine(), {{f16, fp8_per_row}, {fp8_1x128, fp8_128x128}}, {{65, 9, 545}, {20, 130, 512}});
   EXPECT_THAT(kernel_for(machine(), own_product({bf16, mxfp4}, {17, 65, 512})), HasSubstr("split"));
   EXPECT_THAT(kernel_for(machine(), own_product({bf16, mxfp4}, {17, 65, 256})), Not(HasSubstr("split")));
 }
@@ -97,8 +100,8 @@ TEST_P(MmaSplit, TilesSplitALongK) {
 // Splits and the warps' k-tiles begin inside groups, and K ends inside one.
 TEST_P(MmaSplit, FindsTheScaleOfEverySizeOfInt8Group) {
   for (const int size : {16, 32, 64, 128, 256}) {
-    expect_right(machine(), {{bf16, int8_per_group(size)}}, {{16, 5, 3216}, {3, 37, 656}}, "mma few rows");
-    expect_right(machine(), {{bf16, int8_per_group(size)}}, {{17, 5, 583}}, "mma tiles");
+    expect_right(machine(), {{bf16, int8_per_group(size)}}, {{16, 5, 3216}, {3, 37, 656}});
+    expect_right(machine(), {{bf16, int8_per_group(size)}}, {{17, 5, 583}});
   }
 }
 

@@ -25,7 +25,7 @@ Product without_weights(const LayerProduct& p) {
 
 Operand weight_on(Target& target, const LayerProduct& p) {
   const Operand stored = p.w.packed(p.of_w).operand_on(target);
-  return p.repack ? run_repack(target, stored) : stored;
+  return p.repack || (target.is_card() && target.card().repacks_layers) ? run_repack(target, stored) : stored;
 }
 
 }  // namespace

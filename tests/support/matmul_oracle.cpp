@@ -132,7 +132,7 @@ double card_bound(const Target& target, std::string_view kernel, Layout x, Layou
   }
   if (starts_with(kernel, "mma f32") || w.format == DType::f32) return f32_bound;
   const int rounded_x = x.format != DType::bf16 ? 1 : 0;
-  if (w.scaling == Scaling::gptq && starts_with(kernel, "mma few rows"))
+  if (w.scaling == Scaling::gptq && starts_with(kernel, "mma stream"))
     return bounds_by_rounded_factors[x == f32 ? 1 : 0];
   if (w.scaling == Scaling::gptq || starts_with(kernel, "expand")) return bounds_by_rounded_factors[rounded_x + 1];
   const bool f32_block_scales = block_width(w) != 0 && scale_type(w.scaling) == DType::f32;

@@ -34,6 +34,7 @@ class Card {
   int sm = 0;
   int cublas_version = 0;
   bool emulated = false;
+  bool repacks_layers = false;  // every LayerProduct runs as if it asked for repack()
 };
 
 // A copy shares the card, the stream and what has been placed so far. So a helper takes a Target by value, and what it
@@ -123,8 +124,8 @@ inline constexpr int64_t ample_bytes = 1 << 21;
 Target default_target();
 Target reference_target();
 
-// "hardware", or an emulation: "sm90", then any of "_132mp", "_2devices" and "_reversed" (the order of blocks, warps
-// and lanes). It fails if this machine or build has no such card.
+// "hardware", or an emulation: "sm90", then any of "_132mp", "_2devices", "_repacked" and "_reversed" (the order of
+// blocks, warps and lanes). It fails if this machine or build has no such card.
 Result<Target> open_card(const std::string& name);
 
 // Names of targets, for SCANT_TARGET_SUITE. A test is skipped on one that this machine cannot run.

@@ -18,6 +18,13 @@ struct SortedRows {
   const int32_t* group = nullptr;     // of each block
 };
 
+// What repack() on a card adds to a weight that it has put in records, which only cuda/formats/records.cuh can read.
+struct Records {
+  int64_t cols = 0;   // K as it was then
+  int32_t bytes = 0;  // of one; 0 if the weight is not in records
+  int32_t slots = 0;  // of scales, in one
+};
+
 template <class Byte>
 struct BasicMatrix {
   Byte* data = nullptr;
@@ -31,6 +38,7 @@ struct BasicMatrix {
   int64_t scale_col_step = 0;  // to the next block along K
   Byte* global_scale = nullptr;
   bool repacked = false;  // it is padded as repack() pads, with zeros
+  Records records{};      // with them, row_step leads to the next 32 rows
   // With format.has_zero_points. They are packed into words along N.
   int64_t stored_rows = 0;  // N with its padding
   const uint8_t* zeros = nullptr;
@@ -43,6 +51,7 @@ struct BasicMatrix {
   int64_t strip_step = 0;
 
   SCANT_DETAIL_SHARED bool is_dense() const { return !format.has_scales(); }
+  SCANT_DETAIL_SHARED bool in_records() const { return records.bytes != 0; }
   bool has_contiguous_rows() const { return col_step == size_of(format.element); }
   bool has_contiguous_cols() const { return row_step == size_of(format.element); }
 

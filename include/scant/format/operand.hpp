@@ -26,6 +26,17 @@ Operand as_repacked(Operand operand);
 Operand gptq_operand(const View& qweight, const View& scales, const GptqTensors& rest);
 const GptqTensors& gptq_tensors(const Operand& operand);
 
+struct RecordTensors {
+  View records;
+  View scale;
+  View global_scale{};
+  SortedRows sorted{};
+};
+
+// The weight w, as these tensors hold it.
+Operand record_operand(const Matrix& w, const Records& records, const RecordTensors& parts);
+const Records& records_of(const Operand& operand);
+
 }  // namespace detail
 
 // Owns nothing, and reads nothing until it is used: scales may change between calls.
@@ -91,6 +102,7 @@ class Operand {
     Operand part = *this;
     part.rows_ = rows;
     part.cols_ = cols;
+    if (records_.bytes != 0) return part;
     part.repacked_ = repacked_ && cols == cols_ && (rows == rows_ || layout_.scaling == Scaling::gptq);
     return part;
   }
@@ -101,11 +113,15 @@ class Operand {
   friend Operand detail::as_repacked(Operand operand);
   friend Operand detail::gptq_operand(const View& qweight, const View& scales, const detail::GptqTensors& rest);
   friend const detail::GptqTensors& detail::gptq_tensors(const Operand& operand);
+  friend Operand detail::record_operand(const detail::Matrix& w, const detail::Records& records,
+                                        const detail::RecordTensors& parts);
+  friend const detail::Records& detail::records_of(const Operand& operand);
 
   View data_;
   View scale_;
   View global_scale_;
   detail::GptqTensors gptq_;
+  detail::Records records_;
   Layout layout_{DType::f32, Scaling::none};
   int64_t rows_ = 0;
   int64_t cols_ = 0;
@@ -136,6 +152,21 @@ inline Operand gptq_operand(const View& qweight, const View& scales, const GptqT
 
 inline const GptqTensors& gptq_tensors(const Operand& operand) { return operand.gptq_; }
 
+inline Operand record_operand(const Matrix& w, const Records& records, const RecordTensors& parts) {
+  Operand operand(parts.records);
+  operand.layout_ = w.format.layout();
+  operand.scale_ = parts.scale;
+  operand.global_scale_ = parts.global_scale;
+  if (w.format.has_zero_points) operand.gptq_.layout = w.format.gptq_layout();
+  operand.gptq_.sorted = parts.sorted;
+  operand.records_ = records;
+  operand.rows_ = w.rows;
+  operand.cols_ = w.cols;
+  return as_repacked(operand);
+}
+
+inline const Records& records_of(const Operand& operand) { return operand.records_; }
+
 inline Format format_of(const Operand& operand) {
   if (operand.layout().scaling != Scaling::gptq) return format_of(operand.layout());
   return format_of(operand.gptq_layout(), operand.scale().dtype());
@@ -163,7 +194,19 @@ inline Matrix gptq_matrix(const Operand& operand) {
   return m;
 }
 
+inline Matrix record_matrix(const Operand& operand) {
+  const auto bytes = [](const View& v) { return v.size() != 0 ? static_cast<const uint8_t*>(v.data()) : nullptr; };
+  Matrix m{bytes(operand.data()), operand.rows(), operand.cols(), operand.data().shape()[1], 0, format_of(operand)};
+  m.scale = bytes(operand.scale());
+  m.global_scale = bytes(operand.global_scale());
+  m.repacked = true;
+  m.records = records_of(operand);
+  m.sorted = gptq_tensors(operand).sorted;
+  return m;
+}
+
 inline Matrix matrix_of(const Operand& operand) {
+  if (records_of(operand).bytes != 0) return record_matrix(operand);
   Matrix m = operand.layout().scaling == Scaling::gptq
                  ? gptq_matrix(operand)
                  : matrix_of(format_of(operand.layout()), operand.data(), operand.scale(), operand.global_scale());

@@ -53,6 +53,7 @@ void Block::run_thread() {
       block.thread().is_early = block.launch->grid.starts_early;
       block.thread().reads_early = false;
       block.thread().wgmma.state = WgmmaBatch::State::idle;
+      block.thread().waits = 0;
       block.launch->kernel();
       // The next kernel would wait for this one alone.
       if (block.thread().is_early) trap(cudaErrorLaunchFailure, "it returns with no wait_for_last_kernel()");

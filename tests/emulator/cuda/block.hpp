@@ -15,6 +15,7 @@
 #include "emulator/cuda/races.hpp"
 #include "emulator/cuda/site.hpp"
 #include "emulator/cuda/sm90a.hpp"
+#include "fixture/fixture.hpp"
 #include "scant/cuda/arch/words.hpp"
 
 namespace scant::test::emulator {
@@ -29,6 +30,7 @@ struct Launch {
   int sm = 0;  // that the kernel is compiled for
   bool reverse_order = false;
   bool has_wgmma = false;
+  std::vector<GlobalRead>* reads = nullptr;  // where to trace them, if anywhere
 };
 
 // The grid must be legal, and calls must not overlap.
@@ -43,6 +45,7 @@ struct AsyncCopy {
   int size;
   int bytes;  // that are read
   int64_t group;
+  int waits;  // the thread's, when it started
 };
 
 struct Thread {
@@ -52,6 +55,7 @@ struct Thread {
   Site site;                      // of its last call that can trap
   std::vector<AsyncCopy> copies;  // in flight, oldest first
   int64_t groups = 0;             // committed
+  int waits = 0;                  // for copies, in this kernel
   bool is_early = false;          // its kernel starts early, and it has not waited
   bool reads_early = false;       // it has called allow_early_reads()
   WgmmaBatch wgmma;

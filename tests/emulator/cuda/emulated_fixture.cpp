@@ -63,6 +63,7 @@ class EmulatedFixture final : public Fixture {
 
   int current_device() const override { return machine_.current_device(); }
   Counts counts() const override { return machine_.counts(); }
+  std::vector<GlobalRead> take_reads() override { return machine_.take_reads(); }
   std::string last_fault() const override { return machine_.last_fault(); }
 
  private:

@@ -198,6 +198,7 @@ cudaError_t Machine::launch(std::function<void()> kernel, const std::type_info& 
                   " bytes of shared memory, but a block on sm_", emulation_.sm, " has at most ", max_shared_bytes());
   }
   Launch launch{std::move(kernel), grid, &memory_, current_device(), 0, emulation_.reverse_order, has_wgmma()};
+  if (emulation_.traces_reads) launch.reads = &reads_;
   if (const cudaError_t error = kernel_architecture(launch.sm); error != cudaSuccess) {
     return report(error, kernel_name(params), ": it is compiled for a later card");
   }
@@ -278,6 +279,11 @@ void Machine::advance_clock(double microseconds) {
 Counts Machine::counts() const {
   const Lock lock(mutex_);
   return counts_;
+}
+
+std::vector<GlobalRead> Machine::take_reads() {
+  const Lock lock(mutex_);
+  return std::exchange(reads_, {});
 }
 
 std::string Machine::last_fault() const {

@@ -62,6 +62,7 @@ class Machine {
   void count(int64_t Counts::*what);
   void advance_clock(double microseconds);
   Counts counts() const;
+  std::vector<GlobalRead> take_reads();
   std::string last_fault() const;
 
  private:
@@ -79,6 +80,7 @@ class Machine {
   Memory memory_;
   Streams streams_;
   Counts counts_;
+  std::vector<GlobalRead> reads_;
   std::string last_fault_;
 };
 

@@ -41,7 +41,7 @@ TEST_F(EmulatedMachine, OpensAsTheCardThatItEmulates) {
   ASSERT_TRUE(gpu.ok()) << gpu.message();
   EXPECT_EQ(gpu->compute_capability(), 90);
   EXPECT_EQ(gpu->multiprocessors(), 4);
-  EXPECT_EQ(fixture->counts().allocations, 2);  // the handle and the error words
+  EXPECT_EQ(fixture->counts().allocations, 3);  // the handle, the error words and the arrival counters
   EXPECT_EQ(fixture->open(2).code(), StatusCode::not_found);
   EXPECT_THROW(emulated_fixture(), std::runtime_error);
 }

@@ -82,6 +82,11 @@ inline int check_either(Block& block, const char* access, const void* pointer, i
   return offset;
 }
 
+void trace(const Block& block, const void* from, int bytes, int started, int landed) {
+  if (block.launch->reads != nullptr)
+    block.launch->reads->push_back({address_of(from), bytes, block.index, started, landed});
+}
+
 template <int Size>
 void start_copy(void* to, const void* from, int bytes, Site site) {
   Block& block = enter(site);
@@ -93,7 +98,7 @@ void start_copy(void* to, const void* from, int bytes, Site site) {
   block.races.start_copy(offset, Size, thread.index);
   block.banks.note(block.lane(), site.line, offset, Size);
   std::memset(to, 0xFF, Size);
-  thread.copies.push_back({from, offset, Size, bytes, thread.groups});
+  thread.copies.push_back({from, offset, Size, bytes, thread.groups, thread.waits});
 }
 
 void start_mma(Stop stop, float* c, const detail::gpu::Words<4>& a, uint32_t b0, uint32_t b1, Site site) {
@@ -139,6 +144,7 @@ void check_load(const void* from, int bytes, Site site) {
   Block& block = enter(site);
   const int offset = check_either(block, "a load", from, bytes);
   if (offset >= 0) block.races.read(offset, bytes, block.thread().index);
+  if (offset < 0) trace(block, from, bytes, 0, 0);
 }
 
 void check_store(const void* to, int bytes, Site site) {
@@ -151,12 +157,14 @@ void check_store(const void* to, int bytes, Site site) {
 void land_copies(int pending_groups) {
   Block& block = *running_block;
   Thread& thread = block.thread();
+  ++thread.waits;
   auto copy = thread.copies.begin();
   for (; copy != thread.copies.end() && copy->group < thread.groups - pending_groups; ++copy) {
     uint8_t* to = block.shared + copy->offset;
     if (copy->bytes < copy->size) std::memset(to, 0, static_cast<std::size_t>(copy->size));
     if (copy->bytes > 0) std::memcpy(to, copy->from, static_cast<std::size_t>(copy->bytes));
     block.races.land_copy(copy->offset, copy->size, thread.index);
+    trace(block, copy->from, copy->bytes, copy->waits, thread.waits);
   }
   thread.copies.erase(thread.copies.begin(), copy);
 }

@@ -86,6 +86,8 @@ void atomic_max(void* word, uint32_t value, CallSite site = CallSite::here());
 
 uint32_t atomic_add(void* word, uint32_t value, CallSite site = CallSite::here());
 
+inline void fence_device() {}  // blocks run one after another
+
 inline void let_next_kernel_start() {}
 void wait_for_last_kernel();
 void allow_early_reads();
@@ -98,8 +100,14 @@ uint32_t shuffle(uint32_t value, int from_lane, CallSite site = CallSite::here()
 uint32_t ballot(bool vote, CallSite site = CallSite::here());
 
 uint32_t shared_address(const void* pointer, CallSite site = CallSite::here());
+inline int in_register(int value) { return value; }
+inline const uint8_t* global_in_register(const uint8_t* global) { return global; }
+inline uint8_t* shared_in_register(uint8_t* shared) { return shared; }
 
 void copy_async_16(void* to, const void* from, int bytes, CallSite site = CallSite::here());
+inline void copy_async_16_if(bool wanted, void* to, const void* from, CallSite site = CallSite::here()) {
+  if (wanted) copy_async_16(to, from, 16, site);
+}
 void copy_async_4(void* to, const void* from, int bytes, CallSite site = CallSite::here());
 void copy_async_8(void* to, const void* from, CallSite site = CallSite::here());
 void commit_copies();
@@ -158,6 +166,7 @@ float exp2_approx(float x);
 
 uint32_t pack_bf16(float low, float high);
 uint32_t pack_f16(float low, float high);
+inline uint32_t repeat_half(uint32_t pair, int half) { return (pair >> 16 * half & 0xFFFFU) * 0x10001U; }
 float widen_f16(uint32_t pair);
 uint32_t fma_bf16x2(uint32_t a, uint32_t b, uint32_t c);
 uint32_t mul_f16x2(uint32_t a, uint32_t b);

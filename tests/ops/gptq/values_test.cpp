@@ -9,7 +9,7 @@
 namespace scant::test {
 namespace {
 
-SCANT_TARGET_SUITE(GptqValues, every_target({"sm90"}));
+SCANT_TARGET_SUITE(GptqValues, every_target({"sm90", "sm90_repacked"}));
 
 constexpr GptqLayout eight_bits{GptqFormat::gptq_p, 8, 128};
 

@@ -84,7 +84,7 @@ cudaError_t start_kernel(void (*kernel)(Params), const Grid& grid, cudaStream_t 
   // The limit belongs to the kernel, and so to all threads that launch it. Each sets the same one.
   if (grid.shared_bytes > 48 * 1024) {
     const cudaError_t error =
-        cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, max_shared_bytes);
+        cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_limit);
     if (error != cudaSuccess) return error;
   }
   void* arguments[] = {&params};
@@ -142,6 +142,9 @@ SCANT_DETAIL_DEVICE uint32_t atomic_add(void* word, uint32_t value) {
   return atomicAdd(static_cast<uint32_t*>(word), value);
 }
 
+// Orders the thread's accesses, and those of its block before the last barrier, against its later ones for all blocks.
+SCANT_DETAIL_DEVICE void fence_device() { __threadfence(); }
+
 // A kernel whose Grid starts early runs beside the one before it, from when all of that one's blocks have called
 // let_next_kernel_start() or ended. Until a thread has waited it may only prefetch, and every thread must wait.
 SCANT_DETAIL_DEVICE void let_next_kernel_start() {
@@ -171,11 +174,35 @@ SCANT_DETAIL_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// The same value or address, which nvcc must keep in a register. It would otherwise compute it again
+// inside a loop.
+SCANT_DETAIL_DEVICE int in_register(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+SCANT_DETAIL_DEVICE const uint8_t* global_in_register(const uint8_t* global) {
+  asm volatile("" : "+l"(global));
+  return global;
+}
+SCANT_DETAIL_DEVICE uint8_t* shared_in_register(uint8_t* shared) {
+  const auto address = static_cast<uint32_t>(in_register(static_cast<int>(shared_address(shared))));
+  return static_cast<uint8_t*>(__cvta_shared_to_generic(address));
+}
+
 // From global to shared memory: reads `bytes` of the 16 or the 4, and zeroes the rest. Both addresses are aligned.
 SCANT_DETAIL_DEVICE void copy_async_16(void* to, const void* from, int bytes) {
   SCANT_DETAIL_SM80(asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                                  "l"(from), "r"(bytes)
                                  : "memory"));
+}
+
+// A whole piece, or nothing. Branches between copies would cost three more instructions each.
+SCANT_DETAIL_DEVICE void copy_async_16_if(bool wanted, void* to, const void* from) {
+  SCANT_DETAIL_SM80(asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(
+          shared_address(to)),
+      "l"(from), "r"(static_cast<int>(wanted))
+      : "memory"));
 }
 
 SCANT_DETAIL_DEVICE void copy_async_4(void* to, const void* from, int bytes) {
@@ -294,6 +321,14 @@ SCANT_DETAIL_DEVICE uint32_t pack_bf16(float low, float high) {
 
 SCANT_DETAIL_DEVICE uint32_t pack_f16(float low, float high) {
   SCANT_DETAIL_RETURN_PAIR("cvt.rn.f16x2.f32 %0, %1, %2;", "f"(high), "f"(low));
+}
+
+// Half 0 or 1 of a pair, twice. Unlike permute(), it becomes part of the instruction on pairs that takes it.
+SCANT_DETAIL_DEVICE uint32_t repeat_half(uint32_t pair, int half) {
+  uint16_t low = 0;
+  uint16_t high = 0;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+  SCANT_DETAIL_RETURN_B32("mov.b32 %0, {%1, %1};", "h"(half == 0 ? low : high));
 }
 
 // Converts the low half.

@@ -18,7 +18,8 @@ struct Grid {
   int64_t blocks = 1;
   int threads = 32;  // whole warps
   int shared_bytes = 0;
-  bool starts_early = false;  // the kernel calls wait_for_last_kernel()
+  bool starts_early = false;            // the kernel calls wait_for_last_kernel()
+  int shared_limit = max_shared_bytes;  // or the card's own; the same in every launch of a kernel
 };
 
 constexpr Grid starting_early(Grid grid) { return {grid.blocks, grid.threads, grid.shared_bytes, true}; }

@@ -53,6 +53,7 @@ inline bool can_fuse_bias(const MatmulProblem& p, Recipe recipe, DType out) {
 inline std::optional<LtRoute> route_to_cublaslt(const MatmulProblem& p, const Card& card, bool may_fuse, Text* why) {
   const std::optional<Recipe> recipe = native_recipe(p.x_format(), p.w.format, p.w.rows, card.sm, card.cublas, why);
   if (!recipe) return std::nullopt;
+  if (p.w.in_records()) return decline(why, "cannot read a w that repack() has laid out for cuda/mma");
   if (p.full_precision && p.w.format.element != DType::f32) return decline(why, "cannot promise full_precision");
   if (max(max(p.x.rows, p.w.rows), p.w.cols) >= lt_step_limit / 8) return decline(why, "takes sizes below 2^27 here");
 

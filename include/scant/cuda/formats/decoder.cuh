@@ -27,8 +27,8 @@ struct RowScales {
 //   per_word        the values in a word
 //   scale_span      the values along K that a 4-byte word of scales covers, or 0 if the epilogue applies the scales.
 //                   With 16, a piece has a word of its own, which 2^Rules::pieces_log2 pieces share in memory
-//   scale_bytes     the bytes of scales that 16 bytes of codes need
-//   gain            what the epilogue must still multiply the sums by
+//   scales_sums     whether the kernel multiplies a k-tile's sums by their f32 scale, which pair() leaves out
+//   gain()          what the epilogue must still multiply the sums by
 //   takes_prescale  whether factors() folds in RowScales::prescale
 //   Rules           made from the Format on the host, for whatever need not be compiled in
 //   Factors         what factors() makes of RowScales
@@ -38,11 +38,12 @@ template <class HalfType>
 struct DecoderDefaults {
   using Half = HalfType;
   static constexpr int scale_span = 0;
-  static constexpr int scale_bytes = 0;
-  static constexpr float gain = 1.0F;
+  static constexpr bool scales_sums = false;
   static constexpr bool takes_prescale = false;
 
   struct Factors {};
+
+  static float gain(const Format& /*format*/) { return 1.0F; }
 
   template <class Rules>
   static SCANT_DETAIL_DEVICE Factors factors(const RowScales& /*row*/, const Rules& /*rules*/) {
@@ -89,7 +90,6 @@ struct RowScaled : Codes {
 template <class Codes, int Span>
 struct BlockScaled : Codes {
   static constexpr int scale_span = Span;
-  static constexpr int scale_bytes = 4;
   using Factors = SplitScale;
   using typename Codes::Rules;
 

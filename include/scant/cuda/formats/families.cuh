@@ -4,11 +4,10 @@
 #include <optional>
 
 #include "scant/cuda/formats/dense.cuh"
-#include "scant/cuda/formats/fp4.cuh"
+#include "scant/cuda/formats/fp4_records.cuh"
 #include "scant/cuda/formats/fp8.cuh"
-#include "scant/cuda/formats/gptq.cuh"
 #include "scant/cuda/formats/gptq_in_place.hpp"
-#include "scant/cuda/formats/gptq_values.cuh"
+#include "scant/cuda/formats/gptq_records.cuh"
 #include "scant/cuda/formats/integer.cuh"
 #include "scant/cuda/formats/staging.hpp"
 
@@ -77,9 +76,46 @@ SCANT_DETAIL_DEVICE void store_codes(const MutMatrix& m, int64_t r, int64_t k, F
   Packed<1, 8>{{raw.at[0], raw.at[1]}}.write(m.at(r, k), m.col_step, (count + 1) / 2);
 }
 
+// Calls visit(load) for a weight in records. load(w, n, position) gives the RecordValues of rows n to n + 3.
+template <class Visit>
+SCANT_DETAIL_DEVICE void with_record_loader(const Format& format, const Visit& visit) {
+  switch (format.family) {
+    case Family::fp4: return visit([](const Matrix& w, int64_t n, uint32_t at) { return load_fp4_record(w, n, at); });
+    case Family::gptq: return visit([](const Matrix& w, int64_t n, uint32_t at) { return load_gptq_record(w, n, at); });
+    case Family::dense:
+    case Family::fp8:
+    case Family::integer: return;
+  }
+}
+
+// Unrolled, this would be large. The fragment moves down a place each iteration, which keeps it in registers.
+SCANT_DETAIL_DEVICE Fragment<> load_record_values(const Matrix& m, int64_t r, int64_t k, float prescale) {
+  const int count = values_inside<fragment_length>(m, r, k);
+  Fragment<> values{};
+  SCANT_DETAIL_CUDA_NO_UNROLL
+  for (int i = 0; i < fragment_length; ++i) {
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int j = 1; j < fragment_length; ++j) values.at[j - 1] = values.at[j];
+    values.at[fragment_length - 1] = 0;
+    if (i >= count) continue;
+    const auto position =
+        m.sorted.length != 0 ? load<uint32_t>(m.sorted.position + k + i) : static_cast<uint32_t>(k + i);
+    with_record_loader(m.format, [&](const auto& load_record) {
+      const RecordValues rows = load_record(m, r & ~int64_t{3}, position);
+      SCANT_DETAIL_CUDA_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        if (j == (r & 3))
+          values.at[fragment_length - 1] = mul_rn(rows.codes.at[j], mul_rn(rows.scales.at[j], prescale));
+      }
+    });
+  }
+  return values;
+}
+
 // The values from (r, k) on in any matrix, times the scales that change along K, and times the outer scale's prescale.
 SCANT_DETAIL_DEVICE Fragment<> load_values(const Matrix& m, int64_t r, int64_t k, float prescale,
                                            uint64_t* error_word) {
+  if (m.in_records()) return load_record_values(m, r, k, prescale);
   switch (m.format.family) {
     case Family::gptq: return load_gptq(m, r, k, error_word);  // it has no outer scale
     case Family::dense:
@@ -102,13 +138,15 @@ auto with_decoder(const Format& format, const Visit& visit) -> decltype(visit(De
     case Family::fp8: return with_fp8_decoder<Half>(format, visit);
     case Family::fp4: return with_fp4_decoder<Half>(format, visit);
     case Family::integer: return with_integer_decoder<Half>(format, visit);
-    case Family::gptq: return with_gptq_decoder<Half>(format, visit);
+    case Family::gptq: return with_gptq_decoder(format, visit);
   }
   return {};
 }
 
 // What must be copied before the tensor cores can read w, or nothing if only the f32 kernel can read it.
 inline std::optional<Copies> mma_copies(const Matrix& w) {
+  // What a crop along K leaves out of a record could have a NaN scale.
+  if (w.in_records()) return w.cols == w.records.cols ? std::optional(Copies{}) : std::nullopt;
   const Copies to_align{!has_aligned_rows(w), w.format.block_cols != 0 && !scale_words(w).has_whole_words()};
   switch (w.format.family) {
     case Family::dense: return w.format.element != DType::f32 ? std::optional(to_align) : std::nullopt;

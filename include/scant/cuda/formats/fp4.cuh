@@ -50,7 +50,6 @@ struct Fp4Decoder : DecoderDefaults<Half> {
 
 struct Mxfp4Decoder : Fp4Decoder<Bf16Pair> {
   static constexpr int scale_span = 128;
-  static constexpr int scale_bytes = 1;
 
   static SCANT_DETAIL_DEVICE Factors factors(const RowScales& row, const Rules& /*rules*/) { return e8m0_factors(row); }
 
@@ -63,10 +62,10 @@ struct Mxfp4Decoder : Fp4Decoder<Bf16Pair> {
 template <class Half>
 struct Nvfp4Decoder : Fp4Decoder<Half> {
   static constexpr int scale_span = 64;
-  static constexpr int scale_bytes = 2;
-  static constexpr float gain = 128.0F;
   static constexpr bool takes_prescale = Half::has_f32_range;
   using typename Fp4Decoder<Half>::Rules;
+
+  static float gain(const Format& /*format*/) { return 128.0F; }
 
   // A lane's 8 values of a step lie in block t / 2 of its two.
   static SCANT_DETAIL_DEVICE StepFactors factors(const RowScales& row, const Rules& /*rules*/) {
@@ -83,9 +82,7 @@ struct Nvfp4Decoder : Fp4Decoder<Half> {
     return Half::mul(Fp4Decoder<Half>::biased(word, i, rules), factors.at[step]);
   }
 
-  static SCANT_DETAIL_DEVICE uint32_t scale_nan_flags(uint32_t scales) {
-    return Fp8Rules<Half>::e4m3().nan_flags(scales);
-  }
+  static SCANT_DETAIL_DEVICE uint32_t scale_nan_flags(uint32_t scales) { return (scales & 0x7F7F7F7FU) + 0x01010101U; }
 };
 
 template <class Half, class Visit>

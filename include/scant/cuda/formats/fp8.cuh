@@ -49,7 +49,8 @@ struct Fp8Rules {
     return (permute(word, 0, 0x8080U + 0x11U * low + 0x1100U * high) * lift) & mask;
   }
 
-  SCANT_DETAIL_DEVICE uint32_t nan_flags(uint32_t word) const { return (word & 0x7F7F7F7FU) + nan_carry; }
+  // The carry flips a byte's top bit. It reaches the next byte only from a NaN, which spoils the same row.
+  SCANT_DETAIL_DEVICE uint32_t nan_flags(uint32_t word) const { return (word + nan_carry) ^ word; }
 
   uint32_t lift;
   uint32_t mask;
@@ -72,9 +73,33 @@ struct Fp8Codes : DecoderDefaults<Half> {
   }
 };
 
+// The streaming kernel's decoder under an f32 scale for each 128 values. In bf16 the gain keeps a sum of 128 products
+// within x's range.
+template <class Half>
+struct Fp8SumScaled : Fp8Codes<Half> {
+  static constexpr int scale_span = 128;
+  static constexpr bool scales_sums = true;
+  using typename Fp8Codes<Half>::Factors;
+
+  static uint32_t gain_log2(const Format& format) {
+    return !Half::has_f32_range ? 0 : format.element == DType::e4m3 ? 16 : 23;
+  }
+  static float gain(const Format& format) { return static_cast<float>(1U << gain_log2(format)); }
+
+  struct Rules : Fp8Rules<Half> {
+    explicit Rules(const Format& format) : Fp8Rules<Half>(format) {
+      this->unbias -= Half::twice(gain_log2(format) << Half::mantissa_bits);
+    }
+  };
+
+  static SCANT_DETAIL_DEVICE uint32_t pair(uint32_t word, int i, int /*step*/, Factors /*factors*/,
+                                           const Rules& rules) {
+    return Fp8Codes<Half>::values(word, i, rules, rules.unbias);
+  }
+};
+
 struct Mxfp8Decoder : Fp8Codes<Bf16Pair> {
   static constexpr int scale_span = 128;
-  static constexpr int scale_bytes = 1;
   using Factors = StepFactors;
 
   static SCANT_DETAIL_DEVICE Factors factors(const RowScales& row, const Rules& /*rules*/) { return e8m0_factors(row); }

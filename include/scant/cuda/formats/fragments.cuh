@@ -19,6 +19,10 @@ SCANT_DETAIL_DEVICE Words<4> words_of(const Fragment<4>& v) {
   return {{as_bits(v.at[0]), as_bits(v.at[1]), as_bits(v.at[2]), as_bits(v.at[3])}};
 }
 
+SCANT_DETAIL_DEVICE Fragment<4> fragment_of(const Words<4>& v) {
+  return {{as_float(v.at[0]), as_float(v.at[1]), as_float(v.at[2]), as_float(v.at[3])}};
+}
+
 // Adds four f32 values, given as their bits.
 SCANT_DETAIL_DEVICE void add_words(Fragment<4>& sums, const Words<4>& part) {
   SCANT_DETAIL_CUDA_UNROLL

@@ -1,4 +1,4 @@
-// The decoder of GPTQ's codes, for every width and packing.
+// The GEMM's decoder of GPTQ's codes as a file holds them, for every width and packing.
 //
 // Of a block of 32 codes, lane 4g + t takes codes 8t to 8t + 7 of columns 4g to 4g + 3. It brings each plane's first
 // four to the low half of a register and the other four to the high, so that a mask makes pair i: codes i and i + 4.
@@ -11,18 +11,42 @@
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 
+// Four of GPTQ's scales. Only f32 ones reach into `more`.
+SCANT_DETAIL_DEVICE Fragment<4> widen_scales(DType dtype, const Words<2>& s, const Words<2>& more) {
+  if (dtype == DType::f32) return {{as_float(s.at[0]), as_float(s.at[1]), as_float(more.at[0]), as_float(more.at[1])}};
+  if (dtype == DType::f16)
+    return {{widen_f16(s.at[0]), widen_f16(s.at[0] >> 16U), widen_f16(s.at[1]), widen_f16(s.at[1] >> 16U)}};
+  return {{as_float(s.at[0] << 16U), as_float(s.at[0] & 0xFFFF0000U), as_float(s.at[1] << 16U),
+           as_float(s.at[1] & 0xFFFF0000U)}};
+}
+
+// A code that is read as a half becomes code minus zero point over the gain, by one FMA. In bf16 the gain keeps a sum
+// of 128 products within x's range.
+template <int Bits, class Half>
+struct CodeScaling {
+  static constexpr uint32_t gain_log2 = Half::has_f32_range ? Bits + 7 : 9;
+  static constexpr float gain = 1U << gain_log2;
+
+  // For a code that begins at bit `at` of the half.
+  SCANT_DETAIL_SHARED static constexpr uint32_t factor(int at) {
+    return Half::two_to(Half::bias - 1 + Half::mantissa_bits - gain_log2 - static_cast<uint32_t>(at));
+  }
+
+  // The addend, from a pair of zero points.
+  static SCANT_DETAIL_DEVICE uint32_t offset(uint32_t zeros) {
+    return Half::mul(zeros, factor(0) | Half::twice(0x8000U));
+  }
+};
+
 // Classic differs from planar only at 3 bits. A width's planes are its binary digits, the widest first.
-template <int Bits, bool Classic, class HalfType>
+template <int Bits, bool Classic>
 struct GptqDecoder {
-  using Half = HalfType;
+  using Half = Bf16Pair;
+  using Scaling = CodeScaling<Bits, Half>;
   static constexpr int bits = Bits;
   static constexpr int planes = Classic ? 1 : (Bits & 1) + (Bits >> 1 & 1) + (Bits >> 2 & 1) + (Bits >> 3);
   static constexpr int reads = Bits == 8 || Classic ? 2 : planes;
   static constexpr bool zips = Bits != 8;  // or else its pairs are neighbours
-
-  // decode() gives code minus zero point over the gain. In bf16 that keeps a sum of 128 products within x's range.
-  static constexpr uint32_t gain_log2 = Half::has_f32_range ? Bits + 7 : 9;
-  static constexpr float gain = 1U << gain_log2;
 
   struct Zeros {
     uint32_t at[Classic ? 2 : planes];
@@ -59,7 +83,7 @@ struct GptqDecoder {
         zeros.at[j] |= (((fields >> j * w) + (Classic ? added : 0)) & ((1U << w) - 1)) << offset(p);
     }
     SCANT_DETAIL_CUDA_UNROLL
-    for (uint32_t& zero : zeros.at) zero = Half::mul(Half::twice(zero), factor(0) | Half::twice(0x8000U));
+    for (uint32_t& zero : zeros.at) zero = Scaling::offset(Half::twice(zero));
     return zeros;
   }
 
@@ -70,7 +94,8 @@ struct GptqDecoder {
     for (int j = 0; j < 4; ++j) {
       SCANT_DETAIL_CUDA_UNROLL
       for (int i = 0; i < 4; ++i)
-        w.pair(j, i) = Half::fma(codes(words, j, static_cast<uint32_t>(t), i), factor(place(i)), offsets.at[j]);
+        w.pair(j, i) =
+            Half::fma(codes(words, j, static_cast<uint32_t>(t), i), Scaling::factor(place(i)), offsets.at[j]);
     }
     return w;
   }
@@ -85,11 +110,6 @@ struct GptqDecoder {
   // A pair stays where the widest plane has it while a half has room, which saves its shift.
   SCANT_DETAIL_SHARED static constexpr int place(int i) {
     return i % ((int{Half::mantissa_bits} + 1 - Bits) / width(0) + 1) * width(0);
-  }
-
-  // What decode() multiplies a code by that begins at bit `at` of a half.
-  SCANT_DETAIL_SHARED static constexpr uint32_t factor(int at) {
-    return Half::two_to(Half::bias - 1 + Half::mantissa_bits - gain_log2 - static_cast<uint32_t>(at));
   }
 
   // Only classic codes reach into the `next` word.
@@ -122,15 +142,15 @@ struct GptqDecoder {
   }
 };
 
-template <class Half, class Visit>
+template <class Visit>
 auto with_gptq_decoder(const Format& format, const Visit& visit) {
-  if (format.bits == 2) return visit(GptqDecoder<2, false, Half>{});
-  if (format.bits == 3 && packing_of(format.words) == Packing::classic) return visit(GptqDecoder<3, true, Half>{});
-  if (format.bits == 3) return visit(GptqDecoder<3, false, Half>{});
-  if (format.bits == 4) return visit(GptqDecoder<4, false, Half>{});
-  if (format.bits == 5) return visit(GptqDecoder<5, false, Half>{});
-  if (format.bits == 6) return visit(GptqDecoder<6, false, Half>{});
-  return format.bits == 7 ? visit(GptqDecoder<7, false, Half>{}) : visit(GptqDecoder<8, false, Half>{});
+  if (format.bits == 2) return visit(GptqDecoder<2, false>{});
+  if (format.bits == 3 && packing_of(format.words) == Packing::classic) return visit(GptqDecoder<3, true>{});
+  if (format.bits == 3) return visit(GptqDecoder<3, false>{});
+  if (format.bits == 4) return visit(GptqDecoder<4, false>{});
+  if (format.bits == 5) return visit(GptqDecoder<5, false>{});
+  if (format.bits == 6) return visit(GptqDecoder<6, false>{});
+  return format.bits == 7 ? visit(GptqDecoder<7, false>{}) : visit(GptqDecoder<8, false>{});
 }
 
 }  // namespace SCANT_DETAIL_CUDA_BUILD

@@ -23,10 +23,7 @@ inline bool has_groups_of(const Matrix& w, int64_t step) {
   return size >= w.cols || size % step == 0;
 }
 
-// In such a layer, stored position p has row p / group_size of the scales and zeros, or with a group_size of -1 the
-// first. In a sorted layer it holds input sorted.input[p], which is -1 where the weight is padding, and zero.
 inline bool reads_in_place(const Matrix& w) {
-  if (w.sorted.length != 0) return w.repacked;
   return w.g_idx == nullptr && has_groups_of(w, block_codes) && has_aligned_parts(w);
 }
 

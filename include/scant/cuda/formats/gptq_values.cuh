@@ -153,10 +153,6 @@ SCANT_DETAIL_DEVICE uint32_t load_group(const Matrix& w, int64_t k) {
   return size == 0 || size > k ? 0 : static_cast<uint32_t>(k) / static_cast<uint32_t>(size);
 }
 
-SCANT_DETAIL_DEVICE int64_t load_position(const Matrix& w, int64_t k) {
-  return w.sorted.length != 0 ? load<int32_t>(w.sorted.position + k) : k;
-}
-
 SCANT_DETAIL_DEVICE uint32_t load_zero(const Matrix& w, int64_t group, int64_t r) {
   return load_code(w.zeros + group * w.zeros_group_step, w.zeros_word_step, zeros_format(w.format.gptq_layout()), r);
 }
@@ -168,7 +164,6 @@ SCANT_DETAIL_DEVICE Fragment<> load_gptq(const Matrix& w, int64_t r, int64_t k, 
   Fragment<> values{};
   if (count == 0) return values;
   int64_t group = -1;
-  int64_t quad_at = -1;
   uint32_t quad = 0;
   int zero = 0;
   float scale = 0;
@@ -189,12 +184,8 @@ SCANT_DETAIL_DEVICE Fragment<> load_gptq(const Matrix& w, int64_t r, int64_t k, 
         scale = as_float(f32_nan);
       }
     }
-    const int64_t position = load_position(w, k + i);
-    if (position >> 2 != quad_at) {
-      quad_at = position >> 2;
-      quad = load_quad(w.data + r * w.row_step, w.col_step, codes_format(w.format.gptq_layout()), 4 * quad_at);
-    }
-    const auto code = static_cast<int>(quad >> 8 * (position & 3) & 0xFFU);
+    if (i % 4 == 0) quad = load_quad(w.data + r * w.row_step, w.col_step, codes_format(w.format.gptq_layout()), k + i);
+    const auto code = static_cast<int>(quad >> i % 4 * 8 & 0xFFU);
     values.at[fragment_length - 1] = mul_rn(static_cast<float>(code - zero), scale);
   }
   return values;

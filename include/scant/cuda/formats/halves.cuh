@@ -41,11 +41,5 @@ SCANT_DETAIL_DEVICE uint32_t f16_pair_as_bf16(uint32_t pair) {
   return pack_bf16(widen_f16(pair), widen_f16(pair >> 16U));
 }
 
-// Turns four pairs of neighbouring halves into the pairs (i, i + 4).
-SCANT_DETAIL_DEVICE Words<4> zipped(const Words<4>& v) {
-  return {{permute(v.at[0], v.at[2], 0x5410U), permute(v.at[0], v.at[2], 0x7632U), permute(v.at[1], v.at[3], 0x5410U),
-           permute(v.at[1], v.at[3], 0x7632U)}};
-}
-
 }  // namespace SCANT_DETAIL_CUDA_BUILD
 }  // namespace scant::detail::gpu

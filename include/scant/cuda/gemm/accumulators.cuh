@@ -26,6 +26,13 @@ class Accumulators {
       Half::mma(sums_[group][i % 2], w.at[i / 2][i % 2], x.at[i / 2 * 2], x.at[i / 2 * 2 + 1]);
   }
 
+  // Adds a part's sums, each times the scale of its row of w.
+  SCANT_DETAIL_DEVICE void add_scaled(Accumulators& part, const Fragment<4>& scales) {
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int i = 0; i < 8 * Groups; ++i)
+      sum(i / 4, i % 4) = fma_rn(part.sum(i / 4, i % 4), scales.at[i % 4], sum(i / 4, i % 4));
+  }
+
   // Takes a decoder's NaN flags for the lane's rows. A NaN in a row of w enters all of its sums, which four lanes hold.
   SCANT_DETAIL_DEVICE void poison(const uint32_t (&nan_flags)[4]) {
     uint32_t rows = 0;

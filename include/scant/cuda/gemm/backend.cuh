@@ -2,33 +2,31 @@
 #pragma once
 
 #include "scant/cuda/gemm/f32.cuh"
+#include "scant/cuda/gemm/fp4_repack.cuh"
 #include "scant/cuda/gemm/gather.cuh"
 #include "scant/cuda/gemm/gptq_gemm.cuh"
-#include "scant/cuda/gemm/gptq_gemv.cuh"
 #include "scant/cuda/gemm/gptq_repack.cuh"
 #include "scant/cuda/gemm/scaled_gemm.cuh"
-#include "scant/cuda/gemm/scaled_gemv.cuh"
 #include "scant/cuda/gemm/stage.cuh"
+#include "scant/cuda/gemm/stream.cuh"
 #include "scant/cuda/runtime/tune.cuh"
 
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 
+// Only the tilings that gemm_tiling() gives a format are compiled for it.
 template <class Decoder>
 Status run_decoder(MmaCall& call, Decoder /*decoder*/) {
-  if constexpr (Decoder::per_word > 2) {  // dense weights are routed to neither of these
-    if (call.route.tiling == Tiling::gemv) return run_gemv<ScaledGemv<Decoder>>(call);
-    if (call.route.tiling == Tiling::large_tiles) return run_gemm<ScaledGemm<Tiling::large_tiles, Decoder>>(call);
+  constexpr int bits = 32 / Decoder::per_word;
+  if constexpr (bits == 4) {
+    if (call.route.tiling == Tiling::tiles) return run_gemm<ScaledGemm<Tiling::tiles, Decoder>>(call);
   }
-  return run_gemm<ScaledGemm<Tiling::tiles, Decoder>>(call);
+  return run_gemm<ScaledGemm<bits == 16 ? Tiling::tiles : Tiling::large_tiles, Decoder>>(call);
 }
 
-template <int Bits, bool Classic, class Half>
-Status run_decoder(MmaCall& call, GptqDecoder<Bits, Classic, Half> decoder) {
-  if constexpr (Half::has_f32_range) {  // the route has deep tiles only in bf16
-    if (call.route.tiling == Tiling::deep_tiles) return run_gemm<GptqGemm<decltype(decoder)>>(call);
-  }
-  return run_gemv<GptqGemv<decltype(decoder)>>(call);
+template <int Bits, bool Classic>
+Status run_decoder(MmaCall& call, GptqDecoder<Bits, Classic> decoder) {
+  return run_gemm<GptqGemm<decltype(decoder)>>(call);
 }
 
 template <int = 0>
@@ -46,6 +44,8 @@ Status run_mma(const Queue& queue, const MatmulProblem& p, const MmaRoute& route
   }
   MmaCall call{queue, route, x, p.w, epilogue, placed.sums};
   SCANT_DETAIL_TRY(stage("matmul", queue, call.w, placed.w));
+  if (route.tiling == Tiling::stream)
+    return with_streamed(call.w, [&](auto format) { return run_stream<StreamSource<decltype(format)>>(call); });
   const auto run = [&](auto decoder) { return run_decoder(call, decoder); };
   SCANT_DETAIL_TRY(route.half == DType::f16 ? with_decoder<F16Pair>(p.w.format, run)
                                             : with_decoder<Bf16Pair>(p.w.format, run));
@@ -101,39 +101,36 @@ struct MmaOps {
     return on_device("matmul", state,
                      [&](const Queue& queue) { return run_mma<Lazy>(queue, p, read<MmaRoute>(plan.notes), scratch); });
   }
+};
 
-  // A family's functions for repacked_bytes() and repack().
-  static auto repacker_of(Family family) {
+// The three matmul back ends share their repack, so that a weight serves whichever a call goes to. Only `ForMma` may
+// leave one that cuBLASLt could read in a form that it cannot.
+template <bool ForMma, int Lazy>
+struct RepackOps {
+  static auto functions_of(Family family) {
     switch (family) {
       case Family::gptq: return std::pair(&gptq_repacked_bytes, &repack_gptq<Lazy>);
+      case Family::fp4: return std::pair(&fp4_repacked_bytes<ForMma>, &repack_fp4<ForMma, Lazy>);
       case Family::dense:
       case Family::fp8:
-      case Family::fp4:
       case Family::integer: break;
     }
     return std::pair(&rows_repacked_bytes, &repack_rows<Lazy>);
   }
 
-  static int64_t repacked_bytes(const ContextState& state, const Matrix& w) {
-    return repacker_of(w.format.family).first(state, w);
+  static int64_t bytes(const ContextState& state, const Matrix& w) {
+    return w.in_records() ? 0 : functions_of(w.format.family).first(state, w);
   }
 
-  static Result<Operand> repack(const ContextState& state, const Matrix& w, uint8_t* storage) {
-    return repacker_of(w.format.family).second(state, w, storage);
+  static Result<Operand> run(const ContextState& state, const Matrix& w, uint8_t* storage) {
+    return functions_of(w.format.family).second(state, w, storage);
   }
 };
 
-// The three matmul back ends share their repack, so that a weight serves whichever a call goes to.
-template <class BackendOps, int Lazy>
-inline constexpr MatmulKernels matmul_kernels{BackendOps::prepare,
-                                              BackendOps::refit,
-                                              BackendOps::describe,
-                                              BackendOps::run,
-                                              MmaOps<Lazy>::repacked_bytes,
-                                              MmaOps<Lazy>::repack,
-                                              write_bias<Lazy>,
-                                              BackendOps::add_alternatives,
-                                              tune<Lazy>};
+template <class BackendOps, int Lazy, class Repack = RepackOps<std::is_same_v<BackendOps, MmaOps<Lazy>>, Lazy>>
+inline constexpr MatmulKernels matmul_kernels{
+    BackendOps::prepare, BackendOps::refit, BackendOps::describe,         BackendOps::run, Repack::bytes,
+    Repack::run,         write_bias<Lazy>,  BackendOps::add_alternatives, tune<Lazy>};
 
 template <int Lazy = 0>
 Backend mma_backend() {

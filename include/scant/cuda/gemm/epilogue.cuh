@@ -1,7 +1,7 @@
 // From f32 sums to outputs: the one epilogue of matmul, LoRA and attention, and the terms that a matmul gives it.
 #pragma once
 
-#include "scant/cuda/formats/fragments.cuh"
+#include "scant/cuda/formats/outer_scale.cuh"
 #include "scant/cuda/runtime/grid.cuh"
 #include "scant/ops/matmul/kernels.hpp"
 
@@ -62,32 +62,6 @@ SCANT_DETAIL_DEVICE void write_outputs(const Writer& writer, const Terms& terms)
   SCANT_DETAIL_CUDA_UNROLL
   for (int j = 0; j < N; ++j) values.at[j] = terms(j).value();
   writer.write(values);
-}
-
-// An operand's tensor, row or global scale. With no pointer it is 1.
-struct OuterScale {
-  const uint8_t* data = nullptr;
-  int64_t step = 0;
-  // Sums of bare codes and a huge x could overflow where y does not. So a kernel may multiply the codes by prescale(),
-  // a power of two that takes them most of the way to their values, and leave only the rest to the epilogue.
-  bool is_prescaled = false;
-
-  SCANT_DETAIL_DEVICE float at(int64_t r) const { return data != nullptr ? load_f32(data + r * step) : 1.0F; }
-  SCANT_DETAIL_DEVICE float prescale(int64_t r) const { return as_float(prescale_bits(at(r))); }
-
-  SCANT_DETAIL_DEVICE float rest(int64_t r) const {
-    const float scale = at(r);
-    return is_prescaled ? mul_rn(scale, as_float((254U << 23U) - prescale_bits(scale))) : scale;
-  }
-
-  static SCANT_DETAIL_DEVICE uint32_t prescale_bits(float scale) {
-    return min_u32(max_u32(as_bits(scale) & f32_infinity, as_bits(0x1p-64F)), as_bits(1.0F));
-  }
-};
-
-inline OuterScale outer_scale(const Matrix& m) {
-  if (!m.format.has_row_scales()) return {m.global_scale, 0};
-  return {m.scale, m.scale_row_step};
 }
 
 struct Epilogue {

@@ -1,5 +1,5 @@
-// The GEMM's parts for GPTQ: a stage in shared memory, the copies that fill it, and a warp's work on it. With many rows
-// it is cheaper to scale and reorder the weights than the sums and x.
+// The GEMM's parts for GPTQ that is not repacked: a stage in shared memory, the copies that fill it, and a warp's work
+// on it. It scales the weights, in bf16 since f16 lacks the range.
 #pragma once
 
 #include "scant/cuda/gemm/gemm.cuh"
@@ -114,7 +114,6 @@ template <class Decoder>
 class GptqGemm : public Accumulators<GptqStage<Decoder::bits>::tokens / 8> {
   using S = GptqStage<Decoder::bits>;
   using Base = Accumulators<S::tokens / 8>;
-  static_assert(Decoder::Half::has_f32_range);
 
  public:
   using Base::g, Base::t;
@@ -123,9 +122,8 @@ class GptqGemm : public Accumulators<GptqStage<Decoder::bits>::tokens / 8> {
   using Feeder = GptqFeeder<Decoder::bits>;
   using Inputs = GptqGemmInputs;
 
-  // x is in the order of w's stored rows.
   static Inputs inputs(MmaCall& call) {
-    call.epilogue.gain = Decoder::gain;
+    call.epilogue.gain = Decoder::Scaling::gain;
     const int64_t k = call.x.cols;
     const GptqRows rows = gptq_rows(call.w, k);
     const int64_t group_blocks = (rows.scales.count == 1 ? round_up(k, S::depth) : call.w.format.block_cols) / 32;

@@ -28,14 +28,5 @@ inline GptqRows gptq_rows(const Matrix& w, int64_t k) {
           zeros_word_offset(w.format.gptq_layout()) + zeros_field_offset(w.format.gptq_layout())};
 }
 
-// Four of GPTQ's scales. Only f32 ones reach into `more`.
-SCANT_DETAIL_DEVICE Fragment<4> widen_scales(DType dtype, const Words<2>& s, const Words<2>& more) {
-  if (dtype == DType::f32) return {{as_float(s.at[0]), as_float(s.at[1]), as_float(more.at[0]), as_float(more.at[1])}};
-  if (dtype == DType::f16)
-    return {{widen_f16(s.at[0]), widen_f16(s.at[0] >> 16U), widen_f16(s.at[1]), widen_f16(s.at[1] >> 16U)}};
-  return {{as_float(s.at[0] << 16U), as_float(s.at[0] & 0xFFFF0000U), as_float(s.at[1] << 16U),
-           as_float(s.at[1] & 0xFFFF0000U)}};
-}
-
 }  // namespace SCANT_DETAIL_CUDA_BUILD
 }  // namespace scant::detail::gpu

@@ -1,9 +1,10 @@
 // How our own kernels would run a problem. Pure functions of its formats, sizes and alignment.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
-#include "scant/cuda/formats/families.cuh"
+#include "scant/cuda/gemm/stream_sources.cuh"
 
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
@@ -11,55 +12,7 @@ inline namespace SCANT_DETAIL_CUDA_BUILD {
 // A warp always takes 32 rows of w by all of the block's rows of x. So no weight is decoded twice in a block.
 inline constexpr int warp_rows = 32;
 
-// A multiprocessor holds one block, whose warps lie side by side along N and interleave along K. With room for two,
-// the blocks of a kernel that starts early would crowd onto the multiprocessors that are free first.
-struct GemvShape {
-  static constexpr int max_tokens = 16;
-  static constexpr int64_t max_k = 1 << 20;
-  static constexpr int warps = 12;
-  static constexpr int k_tile = 128;  // values along K in one iteration of a warp
-
-  // The pitch of x in shared memory. The padding puts adjacent rows on different banks.
-  SCANT_DETAIL_SHARED static constexpr int x_pitch(int k_tiles) { return 2 * k_tile * k_tiles + 64; }
-
-  int row_warps = 1;
-  int k_warps = 1;
-  int splits = 1;   // of K over blocks
-  int k_tiles = 1;  // in a split
-};
-
-// A shape's time in clocks, estimated from counts of instructions. On an H200 the shapes that it picks for weights with
-// zero points are within 7% of the best.
-inline int64_t gemv_cost(const GemvShape& s, int64_t m, int64_t n, int64_t multiprocessors) {
-  const int64_t waves = ceil_div(ceil_div(n, warp_rows * s.row_warps) * s.splits, multiprocessors);
-  const int64_t iteration = max(ceil_div(s.row_warps * s.k_warps, 4) * 330, 700);
-  const int64_t block = ceil_div(s.k_tiles, s.k_warps) * iteration + m * s.k_tiles * 8 + 2000;
-  return waves * block + (s.splits == 1 ? 0 : 2500 + s.splits * m * n / (3 * multiprocessors));
-}
-
-inline GemvShape gemv_shape(int64_t m, int64_t n, int64_t k, int64_t multiprocessors) {
-  using S = GemvShape;
-  const int64_t k_tiles = max(ceil_div(k, S::k_tile), 1);
-  const int64_t min_splits = ceil_div(k_tiles, (max_shared_bytes / max(m, 1) - S::x_pitch(0)) / (2 * S::k_tile));
-  S best;
-  int64_t best_cost = INT64_MAX;
-  for (int row_warps = 1; row_warps <= S::warps; ++row_warps) {
-    const int64_t filling = multiprocessors / max(ceil_div(n, warp_rows * row_warps), 1);
-    for (const int64_t splits : {min_splits, max(filling, min_splits)}) {
-      const int64_t each = ceil_div(k_tiles, splits);
-      const S s{row_warps, static_cast<int>(min(S::warps / row_warps, each)), static_cast<int>(ceil_div(k_tiles, each)),
-                static_cast<int>(each)};
-      const int64_t cost = gemv_cost(s, m, n, multiprocessors);
-      if (cost < best_cost) {
-        best = s;
-        best_cost = cost;
-      }
-    }
-  }
-  return best;
-}
-
-enum class Tiling : uint8_t { gemv, tiles, large_tiles, deep_tiles, f32 };
+enum class Tiling : uint8_t { stream, tiles, large_tiles, deep_tiles, f32 };
 
 struct TileShape {
   int tokens;  // rows of x
@@ -91,7 +44,7 @@ struct MmaRoute {
   Copies w;
   int splits = 1;
   int64_t stages_per_split = 0;
-  GemvShape gemv;
+  StreamShape stream;
   bool through_sums = false;  // the kernel writes f32 sums, and a second one makes y of them
 };
 
@@ -111,62 +64,83 @@ inline int64_t tile_count(const TileShape& shape, int64_t m, int64_t n) {
   return ceil_div(m, shape.tokens) * ceil_div(n, shape.rows());
 }
 
-// The GEMV reads a row of codes in whole pieces of 16 bytes. It has no dense weights, which are nearly all cuBLASLt's.
-inline bool has_gemv(const Matrix& w) {
-  if (w.is_dense() || stored_cols(w) > GemvShape::max_k) return false;
-  return w.format.transposed || w.repacked || w.cols * w.format.bits % 128 == 0;
-}
-
-inline Tiling tiling_for(const Matrix& w, int64_t m, const Card& card) {
-  if (m <= GemvShape::max_tokens && has_gemv(w)) return Tiling::gemv;
+// The GEMM's tiling for a weight that the tensor cores take. There is none for records, nor for few rows of x beside a
+// weight that the streaming kernel takes at any number of rows.
+inline std::optional<Tiling> gemm_tiling(const Matrix& w, int64_t m, bool fills_card) {
+  if (w.in_records()) return std::nullopt;
   if (w.format.transposed) return Tiling::deep_tiles;
   // Two stages of a dense weight's large tile would fill the shared memory, and cuBLASLt takes nearly all of those.
-  const bool large = m > shape_of(Tiling::tiles).tokens && !w.is_dense() &&
-                     tile_count(shape_of(Tiling::large_tiles), m, w.rows) >= card.multiprocessors;
-  return large ? Tiling::large_tiles : Tiling::tiles;
+  if (m > shape_of(Tiling::tiles).tokens && !w.is_dense() && fills_card) return Tiling::large_tiles;
+  return stream_format(w).groups_for(INT64_MAX) != 0 ? std::nullopt : std::optional(Tiling::tiles);
 }
 
-// `m` stands in for the rows of x.
-inline MmaRoute route_to_mma(const MatmulProblem& p, int64_t m, const Card& card) {
+// The copies and the type of a route on the tensor cores.
+inline MmaRoute staged_route(const MatmulProblem& p, Tiling tiling) {
   MmaRoute route;
-  const std::optional<Copies> copies = mma_copies(p.w);
-  if (p.full_precision || !copies) return route;
-  route.w = *copies;
-  route.tiling = tiling_for(p.w, m, card);
+  route.tiling = tiling;
+  route.w = mma_copies(p.w).value_or(Copies{});
   const DType x = p.x_format().element;
-  // Deep tiles scale the weights before the product, for which f16 lacks the range.
-  if (x == DType::f16 && route.tiling != Tiling::deep_tiles)
+  if (x == DType::f16 && tiling != Tiling::stream)
     route.half = with_decoder<F16Pair>(p.w.format, [](auto decoder) { return decltype(decoder)::Half::dtype; });
+  if (x == DType::f16 && tiling == Tiling::stream && streams_in_f16(p.w.format)) route.half = DType::f16;
   route.prepare_x = x != route.half || !has_aligned_rows(p.x) || p.w.sorted.length != 0;
+  return route;
+}
 
-  const int64_t k = stored_cols(p.w);
-  if (route.tiling == Tiling::gemv) {
-    route.gemv = gemv_shape(m, p.w.rows, k, card.multiprocessors);
-    route.splits = route.gemv.splits;
-  } else {
-    const TileShape shape = shape_of(route.tiling);
-    const int64_t tiles = tile_count(shape, m, p.w.rows);
-    const int64_t wanted = tiles < card.multiprocessors ? 2 * card.multiprocessors / tiles : 1;
-    const int64_t stages = ceil_div(k, shape.depth);
-    route.stages_per_split = ceil_div(stages, max(min(min(wanted, max_splits), k / min_split_k), 1));
-    route.splits = static_cast<int>(ceil_div(stages, route.stages_per_split));
-  }
+inline MmaRoute stream_route(const MatmulProblem& p, const StreamShape& shape) {
+  MmaRoute route = staged_route(p, Tiling::stream);
+  route.stream = shape;
+  return route;
+}
+
+inline MmaRoute gemm_route(const MatmulProblem& p, Tiling tiling, int64_t wanted_splits) {
+  MmaRoute route = staged_route(p, tiling);
+  const int64_t stages = ceil_div(p.w.cols, shape_of(tiling).depth);
+  route.stages_per_split = ceil_div(stages, wanted_splits);
+  route.splits = static_cast<int>(ceil_div(stages, route.stages_per_split));
   route.through_sums = route.splits > 1 || !finishes_in_kernel(p);
   return route;
 }
 
-// The routes that tuning may time, route_to_mma()'s first. Each holds only for m rows and operands laid out like p's.
+// `m` stands in for the rows of x.
+inline MmaRoute route_to_mma(const MatmulProblem& p, int64_t m, const Card& card) {
+  if (p.full_precision || !mma_copies(p.w)) return {};
+  const bool fills_card = tile_count(shape_of(Tiling::large_tiles), m, p.w.rows) >= card.multiprocessors;
+  const std::optional<Tiling> tiling = gemm_tiling(p.w, m, fills_card);
+  if (tiling != Tiling::large_tiles) {
+    const StreamShape shape = stream_shape(stream_format(p.w), m, p.w.rows, stored_cols(p.w), card);
+    if (shape.stages != 0) return stream_route(p, shape);
+  }
+  if (!tiling) return {};
+  const int64_t tiles = tile_count(shape_of(*tiling), m, p.w.rows);
+  const int64_t wanted = tiles < card.multiprocessors ? 2 * card.multiprocessors / tiles : 1;
+  return gemm_route(p, *tiling, max(min(min(wanted, max_splits), p.w.cols / min_split_k), 1));
+}
+
+// The routes that tuning may time, route_to_mma()'s first: the streaming kernel's eight cheapest shapes, the cheapest
+// with shorter rings, and the GEMM's splits. Each holds only for m rows and operands laid out like p's.
 inline std::vector<MmaRoute> mma_candidates(const MatmulProblem& p, int64_t m, const Card& card) {
   const MmaRoute first = route_to_mma(p, m, card);
   std::vector<MmaRoute> routes{first};
-  if (first.tiling == Tiling::f32 || first.tiling == Tiling::gemv) return routes;
-  const int64_t stages = ceil_div(stored_cols(p.w), shape_of(first.tiling).depth);
-  for (int64_t splits = 1; splits <= min(stages, max_splits); splits *= 2) {
-    MmaRoute route = first;
-    route.stages_per_split = ceil_div(stages, splits);
-    route.splits = static_cast<int>(ceil_div(stages, route.stages_per_split));
-    route.through_sums = route.splits > 1 || !finishes_in_kernel(p);
-    if (route.splits != first.splits) routes.push_back(route);
+  if (first.tiling == Tiling::f32) return routes;
+  std::vector<StreamShape> shapes;
+  const StreamFormat format = stream_format(p.w);
+  for_each_stream_shape(format, m, p.w.rows, stored_cols(p.w), card,
+                        [&](const StreamShape& s) { shapes.push_back(s); });
+  std::stable_sort(shapes.begin(), shapes.end(), [&](const StreamShape& a, const StreamShape& b) {
+    return stream_cost(a, format) < stream_cost(b, format);
+  });
+  for (std::size_t i = first.tiling == Tiling::stream ? 1 : 0; i < shapes.size() && i < 8; ++i)
+    routes.push_back(stream_route(p, shapes[i]));
+  for (StreamShape shorter = first.stream; shorter.stages > 2;) {
+    shorter.stages = (shorter.stages + 2) / 2;
+    routes.push_back(stream_route(p, shorter));
+  }
+  const std::optional<Tiling> tiling = first.tiling != Tiling::stream ? first.tiling : gemm_tiling(p.w, m, true);
+  for (int wanted = 1, last = 0; tiling && wanted <= max_splits; wanted *= 2) {
+    const MmaRoute route = gemm_route(p, *tiling, wanted);
+    if (route.splits != last && (route.tiling != first.tiling || route.splits != first.splits)) routes.push_back(route);
+    last = route.splits;
   }
   return routes;
 }
@@ -187,32 +161,38 @@ inline MmaScratch place_mma(const MatmulProblem& p, int64_t m, const MmaRoute& r
   s.w = place(p.w.format, p.w.rows, p.w.cols, route.w, memory);
   s.sums = place(unscaled(DType::f32), m, round_up(p.w.rows, 4), {}, memory);
   if (route.through_sums) s.sums.data = memory.take(route.splits * m * s.sums.row_step);
+  if (route.tiling == Tiling::stream && route.stream.splits()) s.sums.data = memory.take(route.stream.partial_bytes());
   s.bytes = memory.used();
   return s;
 }
 
-// The maximum scratch of a call with fewer rows than x, which may split K further. The need grows with the rows up to
-// each multiple of a tile, and K is split only while tiles are fewer than multiprocessors.
+// The maximum scratch of a call with fewer rows than x, which may split K further. Past the first tile of x, the need
+// grows with the rows up to each multiple of 16. No kernel splits K once tiles far outnumber multiprocessors.
 inline int64_t mma_scratch_for_fewer_rows(const MatmulProblem& p, const Card& card) {
   int64_t bytes = 0;
-  const TileShape tiles = shape_of(Tiling::tiles);
-  for (int64_t m = 1; m < p.x.rows; m += m < GemvShape::max_tokens ? 1 : GemvShape::max_tokens) {
-    if (m > GemvShape::max_tokens && tile_count(tiles, m, p.w.rows) >= card.multiprocessors) break;
+  for (int64_t m = 1; m < p.x.rows; m += m < max_stream_tokens ? 1 : 16) {
     bytes = max(bytes, place_mma(p, m, route_to_mma(p, m, card), nullptr).bytes);
+    if (tile_count(shape_of(Tiling::large_tiles), m, p.w.rows) >= 32 * int64_t{card.multiprocessors}) break;
   }
   return bytes;
 }
 
 inline void describe_mma(Text& text, const MatmulProblem& p, const MmaRoute& route) {
-  constexpr const char* names[] = {"few rows", "tiles", "large tiles", "tiles", "f32"};
+  constexpr const char* names[] = {"stream", "tiles", "large tiles", "tiles", "f32"};
   text.add(names[static_cast<int>(route.tiling)]);
   if (route.tiling != Tiling::f32) text.add(" in ", route.half);
   if (p.quantize_x) text.add("; quantizes x");
   if (route.prepare_x) text.add(p.w.sorted.length != 0 ? "; gathers x as " : "; copies x as ", route.half);
   if (route.tiling == Tiling::f32 && !p.w.is_dense() && !p.full_precision)
-    text.add("; the tensor cores need w repacked");
+    text.add(p.w.in_records() ? "; the tensor cores need w cropped before repack()"
+                              : "; the tensor cores need w repacked");
   describe_copies(text, "w", p.w.format, p.w.format.scaling, route.w);
   if (route.w.codes || route.w.scales) text.add(repack_hint);
+  if (route.tiling == Tiling::stream) {
+    const StreamShape& s = route.stream;
+    text.add("; ", s.blocks(), " blocks of ", s.rows(), " rows and ", s.stages, " stages",
+             s.splits() ? "; splits K" : "");
+  }
   if (route.splits > 1) text.add("; splits K in ", route.splits);
   if (route.through_sums) text.add("; makes y from f32 sums");
 }

@@ -18,10 +18,10 @@ struct RuntimeApi {
   decltype(&cudaStreamSynchronize) synchronize_stream;
   decltype(&cudaMemcpyAsync) copy;
   bool (*is_in_use)(int device) = nullptr;  // null counts every device as in use
-  // Only tuning calls these.
   decltype(&cudaStreamIsCapturing) is_capturing = nullptr;
   cudaError_t (*device_alloc)(void** memory, std::size_t bytes) = nullptr;
   decltype(&cudaFree) free_device = nullptr;
+  // Only tuning calls these.
   cudaError_t (*create_event)(cudaEvent_t* event) = nullptr;
   decltype(&cudaEventDestroy) destroy_event = nullptr;
   decltype(&cudaEventRecord) record_event = nullptr;

@@ -15,9 +15,9 @@ namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 
 inline Status check_grid(const char* op, const Grid& grid) {
-  if (grid.shared_bytes > max_shared_bytes) {
+  if (grid.shared_bytes > grid.shared_limit) {
     return fail(StatusCode::unsupported, op, ": the call needs ", grid.shared_bytes,
-                " bytes of shared memory, but a block has at most ", max_shared_bytes);
+                " bytes of shared memory, but a block has at most ", grid.shared_limit);
   }
   if (grid.blocks <= INT32_MAX) return {};
   return fail(StatusCode::unsupported, op, ": the call needs ", grid.blocks,

@@ -6,8 +6,10 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "scant/core/context.hpp"
+#include "scant/cuda/arch/words.hpp"
 #include "scant/cuda/runtime/api.hpp"
 #include "scant/cuda/runtime/faults.hpp"
 
@@ -42,7 +44,8 @@ class DeviceScope {
 struct Card {
   int sm = 0;  // the compute capability, as in 90
   int multiprocessors = 1;
-  int cublas = 0;  // its version, as in 130100
+  int cublas = 0;                       // its version, as in 130100
+  int shared_bytes = max_shared_bytes;  // that a block can have
 };
 
 struct GpuState {
@@ -57,6 +60,7 @@ struct GpuState {
     if (!scope.ok()) return;  // as when the program ends, and the runtime has gone first
     if (handle != nullptr) lt.destroy(handle);
     if (error_words != nullptr) runtime.free_host(error_words);
+    if (arrivals != nullptr) runtime.free_device(arrivals);
   }
 
   // Words are handed out round robin, so that one is reused as late as can be: its last context's work may still run.
@@ -81,6 +85,9 @@ struct GpuState {
   cublasLtHandle_t handle = nullptr;
   // In mapped host memory: a kernel writes one only on a fault, and the host reads and clears it with no copy.
   uint64_t* error_words = nullptr;
+  // On the device, a counter for each multiprocessor and context. Kernels leave them 0, which a workspace cannot
+  // promise.
+  uint32_t* arrivals = nullptr;
   std::atomic<bool> taken[max_contexts] = {};
   std::atomic<uint32_t> next_word{0};
 };
@@ -96,6 +103,7 @@ struct Queue {
   }
 
   DeviceScope enter() const { return {gpu->runtime, gpu->index}; }
+  uint32_t* arrivals() const { return gpu->arrivals + (error_word - gpu->error_words) * gpu->card.multiprocessors; }
 
   std::shared_ptr<GpuState> gpu;
   cudaStream_t stream;
@@ -126,6 +134,17 @@ inline Result<int> count_devices(const char* op, const RuntimeApi& runtime) {
   return count;
 }
 
+inline Status make_arrivals(const char* op, GpuState& gpu) {
+  const std::vector<uint32_t> zeros(GpuState::max_contexts * static_cast<std::size_t>(gpu.card.multiprocessors));
+  const std::size_t bytes = zeros.size() * sizeof(uint32_t);
+  void* memory = nullptr;
+  SCANT_DETAIL_TRY(checked(op, "cudaMalloc", gpu.runtime.device_alloc(&memory, bytes)));
+  gpu.arrivals = static_cast<uint32_t*>(memory);
+  SCANT_DETAIL_TRY(checked(op, "cudaMemcpyAsync",
+                           gpu.runtime.copy(memory, zeros.data(), bytes, cudaMemcpyHostToDevice, cudaStreamPerThread)));
+  return checked(op, "cudaStreamSynchronize", gpu.runtime.synchronize_stream(cudaStreamPerThread));
+}
+
 inline Result<std::shared_ptr<GpuState>> open_state(const RuntimeApi& runtime, const LtApi& lt, int index) {
   const char* op = "Gpu::open";
   const Result<int> count = count_devices(op, runtime);
@@ -144,7 +163,8 @@ inline Result<std::shared_ptr<GpuState>> open_state(const RuntimeApi& runtime, c
   const DeviceScope scope(runtime, index);
   SCANT_DETAIL_TRY(scope.status(op));
   auto state = std::make_shared<GpuState>(runtime, lt, index);
-  state->card = {sm, properties.multiProcessorCount, static_cast<int>(lt.version())};
+  state->card = {sm, properties.multiProcessorCount, static_cast<int>(lt.version()),
+                 static_cast<int>(properties.sharedMemPerBlockOptin)};
   state->name = properties.name;
   state->l2_bytes = properties.l2CacheSize;
   SCANT_DETAIL_TRY(checked(op, "cublasLtCreate", lt, lt.create(&state->handle)));
@@ -152,6 +172,7 @@ inline Result<std::shared_ptr<GpuState>> open_state(const RuntimeApi& runtime, c
   SCANT_DETAIL_TRY(checked(op, "cudaHostAlloc",
                            runtime.host_alloc(&words, GpuState::max_contexts * sizeof(uint64_t), cudaHostAllocMapped)));
   state->error_words = static_cast<uint64_t*>(words);
+  SCANT_DETAIL_TRY(make_arrivals(op, *state));
   return state;
 }
 

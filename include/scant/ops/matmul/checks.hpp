@@ -56,6 +56,7 @@ inline Result<MatmulProblem> check_matmul(const char* op, const Context& ctx, co
   SCANT_DETAIL_TRY(check_operand(op, "x", x, device));
   SCANT_DETAIL_TRY(check_operand(op, "w", w, device));
   SCANT_DETAIL_TRY(check_pairing(op, device, format_of(x), format_of(w), options));
+  if (records_of(x).bytes != 0) return refuse(op, "x comes from repack(), whose layout only w may have");
   if (x.cols() != w.cols()) {
     return refuse(op, "x has shape ", Dims{x.rows(), x.cols()}, " and w ", Dims{w.rows(), w.cols()},
                   ", but they must be [M, K] and [N, K] with one K");

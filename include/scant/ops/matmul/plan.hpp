@@ -42,6 +42,7 @@ struct MatmulSignature {
   Format multiplied;
   Format w;
   int64_t sorted_length;
+  int32_t record_bytes;
   DType y;
   int64_t n;
   int64_t k;
@@ -54,16 +55,18 @@ struct MatmulSignature {
         multiplied(p.x_format()),
         w(p.w.format),
         sorted_length(p.w.sorted.length),
+        record_bytes(p.w.records.bytes),
         y(p.y.format.element),
         n(p.w.rows),
         k(p.w.cols),
-        contiguous_w(p.w.format.transposed || p.w.has_contiguous_rows()),
+        contiguous_w(p.w.format.transposed || p.w.in_records() || p.w.has_contiguous_rows()),
         fast_accum(p.fast_accum),
         options(matmul_features(p).bits & ~features_of({p.w.format.family})) {}
 
   bool operator==(const MatmulSignature& o) const {
-    return x == o.x && multiplied == o.multiplied && w == o.w && sorted_length == o.sorted_length && y == o.y &&
-           n == o.n && k == o.k && contiguous_w == o.contiguous_w && fast_accum == o.fast_accum && options == o.options;
+    return x == o.x && multiplied == o.multiplied && w == o.w && sorted_length == o.sorted_length &&
+           record_bytes == o.record_bytes && y == o.y && n == o.n && k == o.k && contiguous_w == o.contiguous_w &&
+           fast_accum == o.fast_accum && options == o.options;
   }
 };
 
@@ -72,6 +75,7 @@ struct Printer<MatmulSignature> {
   static void append(Text& text, const MatmulSignature& s) {
     text.add("(x in ", s.x, "; w ", Dims{s.n, s.k}, " in ", s.w);
     if (s.sorted_length != 0) text.add(", repacked to ", s.sorted_length, " inputs");
+    if (s.record_bytes != 0) text.add(", repacked in records of ", s.record_bytes, " bytes");
     text.add(s.contiguous_w ? "" : ", strided", "; y in ", s.y);
     Features{s.options, matmul_feature_name}.list(text, "; ", "; ");
     if (s.multiplied != s.x) text.add("; x made ", s.multiplied);

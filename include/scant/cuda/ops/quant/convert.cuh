@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scant/cuda/ops/quant/gptq_dequantize.cuh"
+#include "scant/cuda/ops/quant/record_dequantize.cuh"
 #include "scant/cuda/ops/quant/walk.cuh"
 #include "scant/cuda/ops/quant/widen.cuh"
 
@@ -60,6 +61,7 @@ Status convert(const char* op, const Queue& queue, const Matrix& x, const MutMat
 // Where y is larger than x, it gets zeros.
 template <int Lazy = 0>
 Status dequantize(const char* op, const Queue& queue, const Matrix& x, const MutMatrix& y) {
+  if (x.in_records()) return dequantize_records<Lazy>(op, queue, x, y);
   switch (x.format.family) {
     case Family::gptq: return dequantize_gptq<Lazy>(op, queue, x, y);
     case Family::dense:

@@ -42,28 +42,6 @@ struct LayerTile {
   static constexpr int cols = 128;
 };
 
-// Inputs k to k + 3 of four rows of a sorted layer, where each input lies apart.
-SCANT_DETAIL_DEVICE Words<4> load_sorted(const Matrix& w, const BlockFormat& format, int64_t n, int32_t k) {
-  const auto positions = load<Words<4>>(w.sorted.position + k);
-  Words<4> quads{};
-  SCANT_DETAIL_CUDA_UNROLL
-  for (int kind = 0; kind < CodePlane::kinds; ++kind) {
-    const CodePlane plane(format, kind);
-    if (!plane.exists) continue;
-    SCANT_DETAIL_CUDA_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const auto at = static_cast<int32_t>(positions.at[i]);
-      const uint8_t* from = w.data + 4 * n + plane.word(at) * w.col_step;
-      const auto low = load<Words<4>>(from);
-      const auto high = plane.spills(at, 1) ? load<Words<4>>(from + w.col_step) : Words<4>{};
-      SCANT_DETAIL_CUDA_UNROLL
-      for (int c = 0; c < 4; ++c)
-        quads.at[c] |= (shifted_down(low.at[c], high.at[c], plane.shift(at)) & plane.mask()) << (plane.offset + 8 * i);
-    }
-  }
-  return quads;
-}
-
 // The scales and zero points of four rows, for each of `Groups` inputs: 1 if the thread's eight share a group.
 template <int Groups>
 struct GroupGrids {
@@ -103,7 +81,7 @@ struct GroupGrids {
 };
 
 template <int Groups>
-SCANT_DETAIL_KERNEL(LayerTile::threads, Groups == 1 ? 5 : 3)
+SCANT_DETAIL_KERNEL(LayerTile::threads, Groups == 1 ? 5 : 2)
 dequantize_aligned_kernel(const AlignedLayerParams p) {
   const int thread = thread_index();
   const int64_t n = int64_t{block_index() / p.tiles_along} * LayerTile::rows + thread / 128 * 32 + thread / 4 % 8 * 4;
@@ -116,15 +94,13 @@ dequantize_aligned_kernel(const AlignedLayerParams p) {
   for (int c = inside; c < 4 && n + c < p.y.rows; ++c) store(to + c * p.y.row_step, Words<4>{});
   if (inside == 0) return;
 
-  const bool sorted = Groups != 1 && p.w.sorted.length != 0;
   Octets codes;
-  if (sorted) codes = {{load_sorted(p.w, p.zeros, n, k), load_sorted(p.w, p.zeros, n, k + 4)}};
   GroupGrids<Groups> grids(p, n, k);
   SCANT_DETAIL_CUDA_UNROLL
   for (int kind = 0; kind < CodePlane::kinds; ++kind) {
     const CodePlane plane(p.zeros, kind);
     if (!plane.exists) continue;
-    if (!sorted) codes.add(plane, p.w.data + 4 * n, p.w.col_step, k);
+    codes.add(plane, p.w.data + 4 * n, p.w.col_step, k);
     grids.add_zeros(plane, p, n);
   }
   SCANT_DETAIL_CUDA_UNROLL
