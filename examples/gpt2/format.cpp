@@ -18,17 +18,14 @@ Matrix dense_copy(const scant::Context& ctx, const scant::Operand& w, DType dtyp
   return {copy->view(), copy};
 }
 
-// Only a checkpoint's act-order layers gain from it.
-Matrix repacked(const scant::Context& ctx, const Matrix& w) {
-  const int64_t bytes = or_throw(scant::repacked_bytes(ctx, w.operand));
-  if (bytes == 0) return w;
-  const auto storage = std::make_shared<Tensor>(or_throw(Tensor::zeros(DType::u8, {bytes})));
-  return {or_throw(scant::repack(ctx, w.operand, storage->view())), storage};
-}
-
 Matrix held(scant::Result<scant::Quantized> made) {
   const auto owner = std::make_shared<scant::Quantized>(or_throw(std::move(made)));
   return {owner->operand(), owner};
+}
+
+// A checkpoint's transposed and act-order layers gain from it. The others stay in their file.
+Matrix repacked(const scant::Context& ctx, const Matrix& w) {
+  return or_throw(scant::repacked_bytes(ctx, w.operand)) == 0 ? w : held(scant::repacked(ctx, w.operand));
 }
 
 }  // namespace

@@ -168,7 +168,7 @@ TEST_P(Guard, HugeWeightsOnQuietChannels) {
 
 // Errors of one sign grow with K, and not with its root.
 TEST_P(Guard, ValuesOfOneSignBesideAnOutlier) {
-  expect_rows_hold(target(), 3, 3, [](Dense& /*x*/, Dense& w) { w.scale_columns(9, 256, 1e4); });
+  expect_rows_hold(target(), 3, 3, [](Dense& /*x*/, Dense& w) { w.scale_columns(9, 128, 1e4); });
   expect_rows_hold(target(), 3, 3, [](Dense& x, Dense& w) {
     std::fill(x.values.begin(), x.values.end(), 0.1F);
     x.scale_columns(9, 128, 2500);

@@ -13,6 +13,12 @@ N, K = 64, 128
 X = uneven(3, K, 1)
 
 
+@pytest.fixture(autouse=True)
+def own_directory(tmp_path, monkeypatch):
+    """AutoRound leaves a work space in the current directory."""
+    monkeypatch.chdir(tmp_path)
+
+
 def export_model(folder, form, **scheme):
     """Gives the folder of the export, and the rounded weight that AutoRound packed."""
     config = transformers.LlamaConfig(

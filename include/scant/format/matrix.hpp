@@ -54,6 +54,7 @@ struct BasicMatrix {
   SCANT_DETAIL_SHARED bool in_records() const { return records.bytes != 0; }
   bool has_contiguous_rows() const { return col_step == size_of(format.element); }
   bool has_contiguous_cols() const { return row_step == size_of(format.element); }
+  bool is_stored_by_columns() const { return has_contiguous_cols() && !has_contiguous_rows(); }
 
   // The stored element that holds value (r, k). Where codes are packed into words, k counts words.
   SCANT_DETAIL_SHARED Byte* at(int64_t r, int64_t k) const {

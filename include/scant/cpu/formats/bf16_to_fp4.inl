@@ -53,9 +53,8 @@ class Fp4Thresholds {
   Table tables_[256] = {};
 };
 
-struct Bf16ToFp4Job {
-  const QuantizeProblem& p;
-  Fp4Thresholds thresholds;
+struct Bf16ToFp4Job : QuantizeProblem {
+  const Fp4Thresholds& thresholds;
 };
 
 // The amax of `lanes` consecutive blocks of bf16, one in each lane.
@@ -75,9 +74,9 @@ SCANT_DETAIL_INLINE I amax_of_bf16_blocks(const uint8_t* values) {
 }
 
 template <int64_t BlockLength>
-void quantize_bf16_to_fp4(const Bf16ToFp4Job& job, const Block& block) {
+void quantize_bf16_to_fp4(const Bf16ToFp4Job& p, const Block& block) {
   constexpr int64_t step = 8 * lanes;
-  const QuantizeProblem& p = job.p;
+  const Fp4Thresholds& thresholds = p.thresholds;
   const float global = p.y.global();
   const int32_t offset = e8m0_offset(DType::e2m1, p.rounding);
   // One multiplication joins two codes: it takes the one for the high nibble 16 times.
@@ -105,7 +104,7 @@ void quantize_bf16_to_fp4(const Bf16ToFp4Job& job, const Block& block) {
         SCANT_DETAIL_UNROLL
         for (int64_t v = 0; v < 4; ++v) {
           if (v * vector_bytes % cache_line == 0) prefetch(source, 4 * batch_values + 2 * i + v * vector_bytes);
-          const W doubled = job.thresholds.template doubled_codes<(BlockLength >= 2 * lanes)>(
+          const W doubled = thresholds.template doubled_codes<(BlockLength >= 2 * lanes)>(
               load<W>(values + 2 * i + v * vector_bytes), scale + v * 2 * lanes / BlockLength);
           bytes[v] = (multiply_i16_pairs(doubled, nibble_weights) >> 1U) - 128U;
         }
@@ -122,7 +121,8 @@ inline void quantize_to_fp4(const Executor& executor, const QuantizeProblem& p, 
   // The thresholds take as long to find as some thousands of values take to divide. The scalar ISA has no look-up.
   if ((lanes < 8 && !on_neon) || p.x.format.element != DType::bf16 || p.x.rows * p.x.cols < 8192)
     return quantize_with_byte_scales(executor, p, height);
-  const Bf16ToFp4Job job{p, {p.y.format.scale, p.y.global()}};
-  for_each_block(executor, p.x.rows, p.x.cols, height, values_per_item,
-                 p.y.format.block_cols == 16 ? quantize_bf16_to_fp4<16> : quantize_bf16_to_fp4<32>, job);
+  const Fp4Thresholds thresholds(p.y.format.scale, p.y.global());
+  const Bf16ToFp4Job job{p, thresholds};
+  for_each_input_block(executor, height, values_per_item,
+                       p.y.format.block_cols == 16 ? quantize_bf16_to_fp4<16> : quantize_bf16_to_fp4<32>, job);
 }

@@ -92,6 +92,6 @@ void quantize_blocks_of(const QuantizeProblem& p, const Block& block) {
 
 // In tasks of `height` rows.
 inline void quantize_with_byte_scales(const Executor& executor, const QuantizeProblem& p, int64_t height) {
-  for_each_block(executor, p.x.rows, p.x.cols, height, values_per_item,
-                 p.y.format.block_cols == 16 ? quantize_blocks_of<16> : quantize_blocks_of<32>, p);
+  for_each_input_block(executor, height, values_per_item,
+                       p.y.format.block_cols == 16 ? quantize_blocks_of<16> : quantize_blocks_of<32>, p);
 }

@@ -1,12 +1,45 @@
 // Decoders of FP4: to floats in order, and to small integers with one block of 16 in each lane.
 
+struct ByteTable {
+  alignas(vector_bytes) uint8_t bytes[vector_bytes] = {};
+};
+
+// For look_up(): the high byte of each code's f16, whose low byte is 0.
+constexpr ByteTable fp4_as_f16() {
+  constexpr int high[8] = {0, 0x38, 0x3C, 0x3E, 0x40, 0x42, 0x44, 0x46};
+  ByteTable table;
+  for (int i = 0; i < vector_bytes; ++i) table.bytes[i] = static_cast<uint8_t>(high[i & 7] | (i & 8) << 4);
+  return table;
+}
+
 struct E2m1Decoder {
   static constexpr DType element = DType::e2m1;
   static constexpr int64_t bits = 4;
 
-  // Makes an f16 of each code: a byte's two codes go to bit 9 of a lane's two halfwords, and their signs to bit 15.
+  // From a code in bits 8 to 11 of each halfword.
+  SCANT_DETAIL_INLINE static Pair look(W placed) {
+    static constexpr ByteTable halves = fp4_as_f16();
+    return widen_f16(as<W>(look_up(load<B>(halves.bytes), as<B>(placed & 0x0F00U))));
+  }
+
+  // The low or the high nibbles of 2 * lanes bytes.
+  SCANT_DETAIL_INLINE static Pair decode_across(const uint8_t* from, int64_t high) {
+    if constexpr (lanes == 16) {
+      static constexpr float values[16] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
+      const int shift = high != 0 ? 4 : 0;
+      return {look_up_floats(load<F>(values), load_u8_as_u32(from) >> shift),
+              look_up_floats(load<F>(values), load_u8_as_u32(from + lanes) >> shift)};
+    } else {
+      return look(load_i8_as_i16(from) << (high != 0 ? 4 : 8));
+    }
+  }
+
+  // The scalar ISA has no look-up. There a byte's two codes go to bit 9 of a lane's two halfwords, and their signs to
+  // bit 15, which makes an f16 of each.
   SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles order) {
     const I bytes = load_u8_as_u32(from);
+    if constexpr (lanes > 4)
+      return look(as<W>(order == Nibbles::low_first ? bytes << 8U | bytes << 20U : bytes << 4U | bytes << 24U));
     const I placed = order == Nibbles::low_first ? bytes << 9U | bytes << 21U : bytes << 5U | bytes << 25U;
     const Pair scaled = widen_f16(as<W>((placed & 0x0E000E00U) | (placed << 3U & 0x80008000U)));
     return {scaled.low * 0x1p14F, scaled.high * 0x1p14F};  // f16's exponent bias is 14 more
@@ -20,6 +53,10 @@ inline constexpr int64_t fp4_step = 16 * lanes;
 
 constexpr int64_t block_in_lane(int64_t lane) { return (lane & 2) / 2 * (lanes / 2) + lane / 4 * 2 + (lane & 1); }
 
+constexpr int64_t lane_of_block(int64_t block) {
+  return block % (lanes / 2) / 2 * 4 + block / (lanes / 2) * 2 + block % 2;
+}
+
 struct Fp4Codes {
   I first;
   I second;
@@ -30,10 +67,6 @@ SCANT_DETAIL_INLINE Fp4Codes load_fp4_step(const uint8_t* from) {
   const I b = load<I>(from + vector_bytes);
   return {alternate_words<0>(a, b), alternate_words<1>(a, b)};
 }
-
-struct ByteTable {
-  alignas(vector_bytes) uint8_t bytes[vector_bytes] = {};
-};
 
 // For look_up(): offset + factor * twice the value of each code. Twice an e2m1 value is an integer, at most 12.
 constexpr ByteTable fp4_table(int factor, int offset) {
@@ -71,6 +104,15 @@ struct Fp4Scales {
       return widen_f16(E4m3Decoder::restore_nan(E4m3Decoder::to_f16(signed_shift_right(as<W>(placed), 1)))).low;
     } else {
       return e8m0_or_infinity(as<I>(placed));
+    }
+  }
+
+  // The same for `lanes` pairs of scales: the first of each, and the second.
+  SCANT_DETAIL_INLINE static Pair load_pairs(const uint8_t* from) {
+    if constexpr (block == 16) {
+      return split_even_odd(widen_f16(E4m3Decoder::restore_nan(E4m3Decoder::to_f16(load_i8_as_i16(from) << 7U))));
+    } else {
+      return {e8m0_or_infinity(load_u16_as_u32(from) & 0xFFU), e8m0_or_infinity(load_u16_as_u32(from) >> 8U)};
     }
   }
 };

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "scant/cpu/copies.hpp"
 #include "scant/cpu/macros.hpp"
 #include "scant/cpu/rows.hpp"
 
@@ -21,6 +22,37 @@ constexpr int64_t next_length(int64_t cols, int64_t k, int64_t step) {
   return cols - k < step ? cols - k : (cols - k) & -step;
 }
 
+// The quad of a matrix that has no scale for each block.
+inline constexpr uint8_t quad_of_one[4] = {0, 0, 0x80, 0x3F};
+
+// A chunk of some rows of a scaled weight that cannot stream, as a matrix of its own that can.
+struct CopiedChunk {
+  static constexpr int64_t scale_bytes = chunk / 16 * 4;
+  static constexpr int64_t row_bytes = chunk + scale_bytes;
+
+  static bool is_needed(const Matrix& w) { return !w.is_dense() && !w.format.transposed && !can_stream(w); }
+
+  // The layout and steps of the copy.
+  static Matrix like(const Matrix& w) {
+    Matrix copy{nullptr, w.rows, w.cols, row_bytes, 1, w.format, nullptr, row_bytes, size_of(w.format.scale)};
+    copy.format.swizzle = Swizzle::none;
+    if (w.format.block_cols != 0) copy.format.block_rows = 1;
+    return copy;
+  }
+
+  // It has only those scales that vary along K.
+  SCANT_DETAIL_NOINLINE static Matrix of(const Matrix& w, const Block& part, uint8_t* to) {
+    Matrix copy = like(w);
+    copy.data = to;
+    copy.scale = to + chunk;
+    copy.rows = part.rows();
+    copy.cols = part.cols();
+    copy_to_rows(elements_of(w, part), to, row_bytes);
+    if (w.format.block_cols != 0) copy_scales(w, part, to + chunk, row_bytes, copy.scale_col_step);
+    return copy;
+  }
+};
+
 // The same columns of some rows of a matrix for which can_stream() holds. Scales come in quads of 4 bytes: four
 // one-byte scales, or one f32. A matrix with no scale for each block gets quads of 1.
 template <int Rows>
@@ -35,9 +67,8 @@ class RowStreams {
     SCANT_DETAIL_UNROLL
     for (int i = 0; i < Rows; ++i) codes_[i] = first + rows[i] * row_step;
     if (w.format.block_cols == 0) {
-      static constexpr uint8_t one[4] = {0, 0, 0x80, 0x3F};
       SCANT_DETAIL_UNROLL
-      for (int i = 0; i < Rows; ++i) scales_[i] = one;
+      for (int i = 0; i < Rows; ++i) scales_[i] = quad_of_one;
     } else if (w.format.swizzle != Swizzle::none) {
       quad_step_ = swizzled_quad_step;
       first = w.scale + block * 128;

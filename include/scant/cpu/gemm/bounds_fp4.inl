@@ -23,48 +23,55 @@ class SwizzledMaxima {
   int64_t band_ = -1;
 };
 
-// The largest scale code of each of rows [first, first + lanes), where those past `last` repeat it.
-SCANT_DETAIL_INLINE I largest_scale_codes(const Matrix& w, int64_t first, int64_t last, SwizzledMaxima& swizzled) {
-  const int64_t count = ((w.cols - 1) >> block_shift(w.format)) + 1;
+// The largest scale code in the whole steps of each of rows [c, c + lanes) of the block.
+SCANT_DETAIL_INLINE I largest_scale_codes(const GemvBlock& work, int64_t c, SwizzledMaxima& swizzled) {
+  const Matrix& w = work.slab.p.w;
+  const int64_t count = work.whole >> block_shift(w.format);  // a multiple of 4
+  const uint8_t* const* rows = work.scales + c;
   I codes{};
-  int64_t j = 0;
   if (w.format.swizzle != Swizzle::none) {
-    for (int64_t i = 0; i < lanes; ++i) codes[i] = swizzled.of_row(w, min(first + i, last), count / 4);
-    j = count & -4;
-  } else if (count >= 16) {
-    const uint8_t* rows[lanes];
+    for (int64_t i = 0; i < lanes; ++i)
+      codes[i] = swizzled.of_row(w, min(work.block.col + c + i, work.block.col_end - 1), count / 4);
+  } else if (count >= 2 * vector_bytes) {
     B largest[lanes] = {};
-    SCANT_DETAIL_UNROLL
-    for (int64_t i = 0; i < lanes; ++i) rows[i] = w.scale + min(first + i, last) * w.scale_row_step;
-    for (; j + vector_bytes <= count; j += vector_bytes) {
-      SCANT_DETAIL_UNROLL
-      for (int64_t i = 0; i < lanes; ++i) largest[i] = larger(largest[i], load<B>(rows[i] + j));
-    }
-    for (; j < count; j += 16) {
+    for (int64_t j = 0; j < count; j += vector_bytes) {
       SCANT_DETAIL_UNROLL
       for (int64_t i = 0; i < lanes; ++i)
-        largest[i] = larger(largest[i], repeat_16_bytes(rows[i] + min(j, count - 16)));
+        largest[i] = larger(largest[i], load<B>(rows[i] + min(j, count - vector_bytes)));
     }
     codes = as<I>(reduce_each<Reduce::max>(largest));
+  } else if (count >= 16) {
+    B largest[4] = {};
+    for (int64_t j = 0; j < count; j += 16) {
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < 4; ++i)
+        largest[i] = larger(largest[i], load_16_bytes_each(rows + i, 4, min(j, count - 16)));
+    }
+    codes = as<I>(reduce_neighbours<Reduce::max>(reduce_neighbours<Reduce::max>(largest[0], largest[1]),
+                                                 reduce_neighbours<Reduce::max>(largest[2], largest[3])));
+  } else {
+    for (int64_t j = 0; j < count; j += 4) {
+      I quads{};
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < lanes; ++i) quads[i] = read<uint32_t>(rows[i] + j);
+      codes = as<I>(larger(as<B>(codes), as<B>(quads)));
+    }
   }
-  codes = largest_byte_in_lanes(as<B>(codes)) >> 24U;
-  for (; j < count; ++j) {
-    I column{};
-    for (int64_t i = 0; i < lanes; ++i) column[i] = *w.scale_at(min(first + i, last), j);
-    codes = larger(codes, column);
-  }
-  return codes;
+  return largest_byte_in_lanes(as<B>(codes)) >> 24U;
 }
 
-inline void note_fp4_bounds(const Slab& slab, const Block& block) {
-  const Matrix& w = slab.p.w;
+// `largest` comes in with the largest scale of each row's tail, divided by `gain`.
+SCANT_DETAIL_NOINLINE inline void note_fp4_bounds(const GemvBlock& work, float* largest, float gain) {
   SwizzledMaxima swizzled;
-  float found[gemv_block];
-  for (int64_t c = 0; c < block.cols(); c += lanes) {
-    const I codes = largest_scale_codes(w, block.col + c, block.col_end - 1, swizzled);
-    // A subnormal e4m3 scale comes out high. A negative one hides the others, so it counts as the largest of all.
-    const I e4m3 = (smaller(codes, splat_u32(0x7E)) << 20U) + ((127U - e4m3_format.bias()) << 23U);
-    store(found + c, 6 * (w.format.scaling == Scaling::block_1x32 ? e8m0_or_infinity(codes) : as<F>(e4m3)));
+  for (int64_t c = 0; c < work.block.cols(); c += lanes) {
+    I size = as<I>(load<F>(largest + c) * gain);
+    if (work.whole != 0) {
+      const I codes = largest_scale_codes(work, c, swizzled);
+      // A subnormal e4m3 scale comes out high. A negative one hides the others, so it counts as the largest of all.
+      const I e4m3 = (smaller(codes, splat_u32(0x7E)) << 20U) + ((127U - e4m3_format.bias()) << 23U);
+      size = larger(size, work.slab.p.w.format.scale == DType::e8m0 ? as<I>(e8m0_or_infinity(codes)) : e4m3);
+    }
+    store(largest + c, 6 * as<F>(size));
   }
-  note_bounds(slab, block, found);
+  note_bounds(work.slab, work.block, largest);
 }

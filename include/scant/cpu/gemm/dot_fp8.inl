@@ -19,8 +19,8 @@ template <class Decoder, int64_t BlockLength>
 struct Fp8Dot {
   static constexpr int64_t packed_bytes_per_chunk = 4 * chunk;
   static constexpr auto pack = pack_even_odd_row;
-  static constexpr float gain = Decoder::gain;
   static constexpr bool rounds = false;
+  static constexpr auto together = streams_together;
   static constexpr int64_t step = 128;
   static constexpr int64_t slots = step / vector_bytes;
 
@@ -63,17 +63,9 @@ struct Fp8Dot {
   }
 
   template <int Rows, int Streams>
-  SCANT_DETAIL_INLINE static void add_steps(const float* x, int64_t x_step, const RowStreams<Streams>& from,
-                                            int64_t count, B& nan_flags, F (&totals)[Rows][Streams]) {
-    // Local copies, which the stores below cannot be taken to change.
-    const uint8_t* rows[Streams];
-    const uint8_t* scales[Streams];
-    const int64_t quad_step = from.quad_step();
-    SCANT_DETAIL_UNROLL
-    for (int s = 0; s < Streams; ++s) {
-      rows[s] = from.codes(s);
-      scales[s] = from.scales(s);
-    }
+  SCANT_DETAIL_INLINE static void add_steps(const float* x, int64_t x_step, const uint8_t* const (&rows)[Streams],
+                                            const uint8_t* const (&scales)[Streams], int64_t quad_step, int64_t count,
+                                            int64_t ahead, B& nan_flags, F (&totals)[Rows][Streams]) {
     EvenOdd ring[slots][Streams];
     SCANT_DETAIL_UNROLL
     for (int64_t i = 0; i < (slots - 1) * Streams; ++i) {
@@ -85,7 +77,7 @@ struct Fp8Dot {
       F sums[Rows][Streams] = {};
       if (BlockLength == 32 && (k % (8 * step) == 0 || quad_step != 4)) {
         SCANT_DETAIL_UNROLL
-        for (int s = 0; s < Streams; ++s) prefetch(scales[s], quad + cache_line);
+        for (int s = 0; s < Streams; ++s) prefetch(scales[s], quad + (quad_step == 4 ? 2 : 1) * cache_line);
       }
       SCANT_DETAIL_UNROLL
       for (int64_t slot = 0; slot < slots; ++slot) {
@@ -96,7 +88,7 @@ struct Fp8Dot {
           if (i >= Streams) continue;
           const int64_t refill = (slot + slots - 1) % slots;  // the slot that was used last
           const uint8_t* codes = rows[i] + (slot == 0 ? k : next) + refill * vector_bytes;
-          if (refill * vector_bytes % cache_line == 0) prefetch(codes, 2 * prefetch_distance);
+          if (refill * vector_bytes % cache_line == 0) prefetch(codes, ahead);
           decode(codes, ring[refill][i], nan_flags);
         }
       }
@@ -105,20 +97,19 @@ struct Fp8Dot {
 
   template <int Rows, int Streams>
   SCANT_DETAIL_INLINE static void add_steps_in_registers(const float* x, int64_t x_step,
-                                                         const RowStreams<Streams>& from, int64_t count, B& nan_flags,
+                                                         const uint8_t* const (&rows)[Streams],
+                                                         const uint8_t* const (&scales)[Streams], int64_t quad_step,
+                                                         int64_t count, int64_t ahead, B& nan_flags,
                                                          F (&totals)[Rows][Streams]) {
-    const uint8_t* scales[Streams];
-    SCANT_DETAIL_UNROLL
-    for (int s = 0; s < Streams; ++s) scales[s] = from.scales(s);
-    for (int64_t k = 0, quad = 0; k < count; k += step, quad += from.quad_step()) {
+    for (int64_t k = 0, quad = 0; k < count; k += step, quad += quad_step) {
       F sums[Rows][Streams] = {};
       SCANT_DETAIL_UNROLL
       for (int64_t slot = 0; slot < slots; ++slot) {
         EvenOdd halves[Streams];
         SCANT_DETAIL_UNROLL
         for (int s = 0; s < Streams; ++s) {
-          const uint8_t* codes = from.codes(s) + k + slot * vector_bytes;
-          if (slot * vector_bytes % cache_line == 0) prefetch(codes, prefetch_distance);
+          const uint8_t* codes = rows[s] + k + slot * vector_bytes;
+          if (slot * vector_bytes % cache_line == 0) prefetch(codes, ahead);
           decode(codes, halves[s], nan_flags);
         }
         SCANT_DETAIL_UNROLL
@@ -128,30 +119,77 @@ struct Fp8Dot {
   }
 
   template <int Rows, int Streams>
-  SCANT_DETAIL_NOINLINE static void accumulate(const Slab& slab, int64_t row, const int64_t* w_rows,
-                                               F (&out)[Rows][Streams]) {
-    const Matrix& w = slab.p.w;
-    F totals[Rows][Streams] = {};
+  static void accumulate(GemvBlock& work, int64_t row, int64_t first, int64_t end) {
+    // Local copies, which the stores below cannot be taken to change.
+    const float* x = floats_at(work.slab.packed_row(row));
+    const int64_t x_step = work.slab.packed_row_bytes / 4;
+    const int64_t whole = work.whole;
+    const int64_t each = work.stream_rows;
+    const int64_t quad_step = work.quad_step;
+    float* out = work.totals(row, 0);
     B nan_flags{};
-
-    for (int64_t k = 0, count = 0; k < w.cols; k += count) {
-      count = next_length(w.cols, k, step);
-      const RowStreams<Streams> from(w, w_rows, k, count, step);
-      const float* x = floats_at(slab.packed_row(row)) + k;
-      if constexpr (on_neon) {
-        add_steps_in_registers(x, slab.packed_row_bytes / 4, from, count, nan_flags, totals);
-      } else {
-        add_steps(x, slab.packed_row_bytes / 4, from, count, nan_flags, totals);
+    for (int64_t c = first; c < end; ++c) {
+      const uint8_t* rows[Streams];
+      const uint8_t* scales[Streams];
+      SCANT_DETAIL_UNROLL
+      for (int s = 0; s < Streams; ++s) {
+        rows[s] = work.codes[c + s * each];
+        scales[s] = work.scales[c + s * each];
       }
+      F totals[Rows][Streams] = {};
+      if constexpr (on_neon) {
+        add_steps_in_registers(x, x_step, rows, scales, quad_step, whole, work.ahead(c), nan_flags, totals);
+      } else {
+        add_steps(x, x_step, rows, scales, quad_step, whole, work.ahead(c), nan_flags, totals);
+      }
+      SCANT_DETAIL_UNROLL
+      for (int i = 0; i < Rows * Streams; ++i)
+        store(out + (i / Streams * gemv_block + c + i % Streams * each) * lanes, totals[i / Streams][i % Streams]);
     }
-    SCANT_DETAIL_UNROLL
-    for (int i = 0; i < Rows * Streams; ++i) out[i / Streams][i % Streams] = totals[i / Streams][i % Streams];
-    if (!Decoder::hides_nan || largest_byte(nan_flags) != 0xFF) return;
-    for (int s = 0; s < Streams; ++s) {
-      const uint8_t* codes = w.at(w_rows[s], 0);
+    work.met_nan = work.met_nan || largest_byte(nan_flags) == 0xFF;
+  }
+
+  // Adds inputs [k, k + vector_bytes) to each row's totals.
+  SCANT_DETAIL_NOINLINE static void add_tail(GemvBlock& work, int64_t row, int64_t k) {
+    const TailCodes<vector_bytes> tail(work, k, vector_bytes);
+    const uint8_t* const* codes = tail.rows;
+    const int64_t offset = tail.offset;
+    const float* values = floats_at(work.slab.packed_row(row)) + k;
+    const F x[4] = {load<F>(values), load<F>(values + lanes), load<F>(values + 2 * lanes), load<F>(values + 3 * lanes)};
+    const int64_t quad = k / step * work.quad_step;
+    const int64_t low_block = k % step / BlockLength;
+    const int64_t high_block = min(k + 2 * lanes, work.slab.p.w.cols - 1) % step / BlockLength;
+    const int64_t next_block = work.block.cols() * work.slab.p.w.row_step;
+    float* to = work.totals(row, 0);
+    B nan_flags{};
+    for (int64_t c = 0, cols = work.block.cols(); c < cols; ++c, to += lanes) {
+      prefetch_far(codes[c], offset + next_block);
+      EvenOdd halves;
+      decode(codes[c] + offset, halves, nan_flags);
+      const Pair even = widen_f16(halves.even);
+      const Pair odd = widen_f16(halves.odd);
+      const uint8_t* scales = work.scales[c] + quad;
+      F total = k == 0 ? F{} : load<F>(to);
+      F sum = multiply_add(odd.low, x[1], even.low * x[0]);
+      if constexpr (BlockLength < vector_bytes) {
+        total = multiply_add(sum, scale(scales, low_block), total);
+        sum = F{};
+      }
+      sum = multiply_add(odd.high, x[3], multiply_add(even.high, x[2], sum));
+      store(to, multiply_add(sum, scale(scales, high_block), total));
+    }
+    work.met_nan = work.met_nan || largest_byte(nan_flags) == 0xFF;
+  }
+
+  static void finish(GemvBlock& work, int64_t row, float* sums) {
+    const Matrix& w = work.slab.p.w;
+    for (int64_t k = work.whole; k < w.cols; k += vector_bytes) add_tail(work, row, k);
+    work.write_sums(row, Decoder::gain, sums);
+    for (int64_t c = 0; work.met_nan && c < work.block.cols(); ++c) {
+      const uint8_t* codes = work.codes[c];
       const auto size = static_cast<std::size_t>(w.cols);
-      if (std::memchr(codes, 0x7F, size) == nullptr && std::memchr(codes, 0xFF, size) == nullptr) continue;
-      for (int r = 0; r < Rows; ++r) out[r][s] = as<F>(splat_u32(f32_nan));
+      if (std::memchr(codes, 0x7F, size) != nullptr || std::memchr(codes, 0xFF, size) != nullptr)
+        write(sums + c, f32_nan);
     }
   }
 };

@@ -114,7 +114,9 @@ class SlabJob {
     workers_ = static_cast<int>(min(threads, worth));
     if (workers_ == 1) return;
     // Cutting across x repeats the decoding, and cutting finer along w repeats the reading of x.
-    const int64_t wanted = kernel.block_cols == max_gemv_block ? workers_ : int64_t{4} * workers_;
+    int64_t wanted = kernel.block_cols == max_gemv_block ? workers_ : int64_t{4} * workers_;
+    // A block starts with cold prefetches, so it should last some microseconds too.
+    wanted = min(wanted, max(worth / 8, workers_));
     down_ = min(ceil_div(wanted, across_), max(slab.rows / 128, 1));
     across_ = min(round_up(max(across_, ceil_div(wanted, down_)), down_ == 1 ? workers_ : 1), steps_);
     if (across_ * down_ < workers_) down_ = min(ceil_div(workers_, across_), groups_);

@@ -137,7 +137,8 @@ class Epilogue {
     const float first = row_scale(w, block.col);
     for (int64_t i = 0; i < block.cols(); i += lanes) store(factors + i, floats(first));
     if (w.format.scaling == Scaling::row) {
-      for (int64_t i = 0; i < block.cols(); ++i) factors[i] = read<float>(w.scale_at(block.col + i, 0));
+      copy_elements(reinterpret_cast<uint8_t*>(factors), 4, w.scale_at(block.col, 0), w.scale_row_step, DType::f32,
+                    block.cols());
     }
   }
 

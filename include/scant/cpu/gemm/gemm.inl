@@ -20,7 +20,8 @@ class GemmBlock {
         slab_(slab),
         block_(block),
         width_(round_up(round_up(block.cols(), tile_cols), lanes)),
-        transit_(floats_at(scratch)),
+        copied_(scratch),
+        transit_(floats_at(scratch + max_gemm_block * CopiedChunk::row_bytes)),
         words_(transit_ + 2 * lanes * chunk),
         scales_(words_ + max_gemm_block * chunk),
         sizes_(scales_ + max_gemm_block + max_lanes),
@@ -46,15 +47,12 @@ class GemmBlock {
   }
 
  private:
-  // `part` is a block of w.
-  void add_chunk(const Block& part) const {
-    const Matrix& w = slab_.p.w;
-    const WeightPanel panel{words_, scales_, round_up(part.rows(), tile_cols),
-                            pad_to(part.cols(), decoder_.step) * Math::depth / chunk, sizes_ + (part.row - block_.col)};
+  void decode(const Matrix& w, const Block& part, const WeightPanel& panel) const {
     if constexpr (Math::has_scales) {
       for (int64_t c = 0; c < part.rows(); c += tile_cols) {
         const Block strip{part.row + c, min(part.row + c + tile_cols, part.row_end), part.col, part.col_end};
-        decoder_.decode(w, strip, {words_ + c * Math::depth, scales_ + c, tile_cols, panel.depth, panel.sizes + c},
+        decoder_.decode(w, strip,
+                        {words_ + c * Math::depth, scales_ + c, tile_cols, panel.depth, panel.sizes + c, panel.k},
                         transit_);
       }
     } else {
@@ -62,6 +60,22 @@ class GemmBlock {
       // Rows that only fill the last tile must hold numbers.
       for (int64_t c = part.rows(); c < panel.rows; ++c)
         std::memset(words_ + c * Math::depth, 0, Math::depth * sizeof(float));
+    }
+  }
+
+  // `part` is a block of w.
+  void add_chunk(const Block& part) const {
+    const Matrix& w = slab_.p.w;
+    const WeightPanel panel{words_,
+                            scales_,
+                            round_up(part.rows(), tile_cols),
+                            pad_to(part.cols(), decoder_.step) * Math::depth / chunk,
+                            sizes_ + (part.row - block_.col),
+                            part.col};
+    if (CopiedChunk::is_needed(w)) {
+      decode(CopiedChunk::of(w, part, copied_), {0, part.rows(), 0, part.cols()}, panel);
+    } else {
+      decode(w, part, panel);
     }
     // Rows of w lie too far apart for the hardware's prefetcher.
     if (part.col_end < w.cols) {
@@ -106,6 +120,7 @@ class GemmBlock {
   const Slab& slab_;
   Block block_;
   int64_t width_;
+  uint8_t* copied_;
   float* transit_;
   float* words_;
   float* scales_;
@@ -121,8 +136,10 @@ SCANT_DETAIL_NOINLINE void gemm(const PanelDecoder& decoder, const Slab& slab, c
   }
 }
 
-// A block's sums, a panel of w with its scales and sizes, and rows in transit.
-inline int64_t gemm_scratch(int64_t rows) { return max_gemm_block * (rows + chunk + 4) + 2 * max_lanes * chunk; }
+// A block's sums, a panel of w with its scales and sizes, a copy of its codes, and rows in transit.
+inline int64_t gemm_scratch(int64_t rows) {
+  return max_gemm_block * (rows + chunk + 4 + CopiedChunk::row_bytes / 4) + 2 * max_lanes * chunk;
+}
 
 template <class Panel, class Math>
 struct Gemm {
@@ -137,6 +154,6 @@ struct Gemm {
   static const MatmulKernel* kernel_for(const Matrix& w) {
     static constexpr MatmulKernel kernel{
         tile_rows, tile_cols, max_gemm_block, 4 * max_gemm_block, 4 * packed_depth<Math>, pack, multiply};
-    return Panel::reads(w) ? &kernel : nullptr;
+    return Panel::reads(CopiedChunk::is_needed(w) ? CopiedChunk::like(w) : w) ? &kernel : nullptr;
   }
 };

@@ -96,12 +96,12 @@ inline void note_bounds(const Slab& slab, const Block& block, const float* bound
   }
 }
 
-// The mean square of w's first values over their largest square: about 0.1 for trained weights, and 1 for bare signs.
-inline float flatness(const Matrix& w) {
+// The mean square of a chunk of w over its largest square: about 0.1 for trained weights, and 1 for bare signs.
+inline float flatness(const Matrix& w, int64_t row = 0, int64_t first = 0) {
   if (w.format.has_zero_points) return 0;  // its bounds span the whole grid, and so have that margin already
   alignas(cache_line) float values[chunk];
-  const int64_t count = min(chunk, w.cols);
-  widen(w, {0, 0, count}, Fold::blocks, values);
+  const int64_t count = min(chunk, w.cols - first);
+  widen(w, {row, first, count}, Fold::blocks, values);
   I amax = splat_u32(1U << 23U);
   for (int64_t k = 0; k < count; k += lanes) amax = larger(amax, magnitudes(finite_or_zero(load<F>(values + k))));
   const F factor = divide(floats(1.0F), as<F>(splat_u32(largest_of(amax))));
@@ -111,6 +111,19 @@ inline float flatness(const Matrix& w) {
     squares = multiply_add(v, v, squares);
   }
   return sum_of(squares) / static_cast<float>(count);
+}
+
+// Whether one weight dwarfs all others in most chunks, going by a few samples. The tiles would then round the others to
+// a few bits, and the guard would pick nearly every row. A lone weight has a flatness of 1 / chunk.
+inline bool has_outliers(const Matrix& w) {
+  constexpr int64_t samples = 5;
+  if (w.format.has_zero_points || w.cols < chunk) return false;
+  int64_t misses = 0;
+  for (int64_t i = 0; i < samples && 2 * misses < samples; ++i) {
+    const float found = flatness(w, w.rows * i / samples, w.cols / chunk * i / samples * chunk);
+    misses += found > 0 && found < 1.25F / chunk ? 0 : 1;
+  }
+  return 2 * misses < samples;
 }
 
 // What turns a RowError into the smallest squared norm that the row of y needs: about the sum of the squared bounds.

@@ -6,11 +6,10 @@ struct F32Panel {
   static constexpr int64_t step = float_step;
   static constexpr float size_gain = 1;
 
-  static bool reads(const Matrix& /*w*/) { return true; }
+  static bool reads(const Matrix& w) { return !w.format.transposed; }
 
   static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* transit) {
-    if (w.format.transposed) return decode_transposed(w, block, panel.depth, transit, panel.words, chunk);
-    if (w.is_dense() && !w.has_contiguous_rows() && w.has_contiguous_cols()) {
+    if (w.is_stored_by_columns()) {
       return decode_transposed(transposed(w), block, panel.depth, transit, panel.words, chunk);
     }
     for (int64_t c = 0; c < block.rows(); ++c) {

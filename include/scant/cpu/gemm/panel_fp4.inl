@@ -60,17 +60,16 @@ struct Fp4Panel {
     widen(w, {strip.row + c, strip.col, strip.cols()}, Fold::blocks, values);
     if (panel.sizes[c] < rounded_gain * panel.scales[c]) panel.sizes[c] = rounded_gain * panel.scales[c];
     const F reciprocal = divide(floats(1.0F), floats(panel.scales[c]));
-    for (int64_t d = 0; d < panel.depth; d += lanes) {
-      F low{};
-      F high{};
+    for (int64_t first = 0; first < panel.depth; first += fp4_step / 2) {
+      Fp4Columns columns;
+      deal_fp4_step(values + 2 * first, w.format.nibbles, columns);
       SCANT_DETAIL_UNROLL
-      for (int64_t i = 0; i < lanes; ++i) {
-        low[i] = values[Order::low_value(d + i, w.format.nibbles)];
-        high[i] = values[Order::low_value(d + i, w.format.nibbles) + Order::gap];
+      for (int64_t v = 0; v < 8; ++v) {
+        const F* low = &columns[v / 4 * 2 + v % 2][v % 4 / 2];
+        store(panel.words + c * (chunk / 2) + first + v * lanes,
+              dithered_pairs(low[0] * reciprocal, low[2] * reciprocal, floats(1 / weights.scale_gain),
+                             dithers_of(panel, c) + first + v * lanes));
       }
-      store(panel.words + c * (chunk / 2) + d,
-            dithered_pairs(low * reciprocal, high * reciprocal, floats(1 / weights.scale_gain),
-                           dithers_of(strip, c) + d));
     }
   }
 

@@ -5,7 +5,7 @@
 template <class Decoder, int64_t BlockLength>
 struct Fp8Panel {
   using Order = AdjacentPairs;
-  static constexpr int64_t step = chunk;
+  static constexpr int64_t step = 32;
   static constexpr float size_gain = Decoder::gain;
   static constexpr Int16Weights weights{8192, 0x1p-12F, 0x1p-12F * Decoder::gain};
   static constexpr auto pack = pack_int16<Fp8Panel>;
@@ -60,7 +60,7 @@ struct Fp8Panel {
   }
 
   static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
-    const RowStreams<tile_cols> rows = strip_streams(w, block, step);
+    const RowStreams<tile_cols> rows = strip_streams(w, block, chunk);
     const int64_t quad_step = rows.quad_step();
     EvenOdd halves[tile_cols][vectors];
     I sizes[tile_cols];
@@ -83,7 +83,7 @@ struct Fp8Panel {
     }
     float* out = panel.words;
     for (int64_t c = 0; c < tile_cols; ++c, out += chunk / 2) {
-      const float* dithers = dithers_of(block, c);
+      const float* dithers = dithers_of(panel, c);
       SCANT_DETAIL_UNROLL
       for (int64_t i = 0; i < 2 * vectors; ++i) {
         const F factor = floats(factors[c][i * 2 * lanes / BlockLength]);

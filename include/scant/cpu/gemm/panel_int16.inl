@@ -25,9 +25,9 @@ constexpr Dithers make_dithers() {
 }
 
 // For row c of a strip. Each row and each chunk starts elsewhere, or equal weights would have equal errors.
-SCANT_DETAIL_INLINE const float* dithers_of(const Block& strip, int64_t c) {
+SCANT_DETAIL_INLINE const float* dithers_of(const WeightPanel& panel, int64_t c) {
   alignas(cache_line) static constexpr Dithers dithers = make_dithers();
-  const float* first = dithers.at + (20 * (strip.col / chunk) % (Dithers::starts - tile_cols) + c) * max_lanes;
+  const float* first = dithers.at + (20 * (panel.k / chunk) % (Dithers::starts - tile_cols) + c) * max_lanes;
   __asm__("" : "+r"(first));  // or g++ carries them from row to row through the stack
   return first;
 }
@@ -160,7 +160,7 @@ struct IntegerPanel {
 template <class Decoder>
 struct RoundedPanel {
   using Order = VectorPairs;
-  static constexpr int64_t step = chunk;
+  static constexpr int64_t step = 2 * lanes;
   static constexpr float size_gain = 1;
   static constexpr Int16Weights weights{8192, 0x1p-12F, 0x1p-12F};
   static constexpr auto pack = pack_int16<RoundedPanel>;
@@ -170,7 +170,7 @@ struct RoundedPanel {
   }
 
   static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
-    const RowStreams<tile_cols> rows = strip_streams(w, block, step);
+    const RowStreams<tile_cols> rows = strip_streams(w, block, chunk);
     int64_t scale_at[chunk / 16];
     for (int64_t j = 0; j < chunk / 16; ++j) scale_at[j] = (16 * j >> block_shift(w.format)) * rows.quad_step();
     Pair values[tile_cols][chunk / 2 / lanes];
@@ -192,7 +192,7 @@ struct RoundedPanel {
     float reciprocals[max_lanes];
     choose_row_scales(sizes, panel, reciprocals);
     for (int64_t c = 0; c < tile_cols; ++c) {
-      const float* dithers = dithers_of(block, c);
+      const float* dithers = dithers_of(panel, c);
       const F reciprocal = floats(reciprocals[c]);  // times 4096 it could overflow
       float* out = panel.words + c * (chunk / 2);
       SCANT_DETAIL_UNROLL

@@ -8,6 +8,7 @@
 #include "scant/cpu/gemm/gemv.inl"
 #include "scant/cpu/gemm/dot_f32.inl"
 #include "scant/cpu/gemm/gemv_widened.inl"
+#include "scant/cpu/gemm/columns.inl"
 #include "scant/cpu/gemm/dot_fp8.inl"
 #include "scant/cpu/gemm/bounds_fp4.inl"
 #include "scant/cpu/gemm/dot_fp4.inl"
@@ -17,9 +18,9 @@
 #include "scant/cpu/gemm/panel_int16.inl"
 #include "scant/cpu/gemm/panel_fp8.inl"
 #include "scant/cpu/gemm/panel_fp4.inl"
-#include "scant/cpu/gemm/gptq/floats.inl"
 #include "scant/cpu/gemm/gptq/int16.inl"
 #include "scant/cpu/gemm/gptq/gemv.inl"
+#include "scant/cpu/gemm/gptq/floats.inl"
 #include "scant/cpu/gemm/gptq/tiles.inl"
 #include "scant/cpu/gemm/gptq/strips.inl"
 #include "scant/cpu/gemm/gptq/repack.inl"
@@ -56,6 +57,10 @@ struct MatmulTable {
   static constexpr MatmulRow fp8_dot{
       "f32 dot",   with<cpu_any, std::conditional_t<Has == cpu_any, WidenedGemv, Gemv<Dots>>...>, XForm::f32, 1, gemv_m,
       gemv_scratch};
+  template <class... Decoders>
+  static constexpr MatmulRow f32_columns{
+      "f32 columns",   with<cpu_any, ColumnGemv<Decoders>...>, XForm::f32, 1, gemv_m, ColumnBlock::scratch,
+      &into_plain_rows};
   // A NEON instruction makes four products, of int16 as of f32, so there these two would gain nothing.
   template <class... Panels>
   static constexpr MatmulRow vnni_tiles{
@@ -81,8 +86,7 @@ struct MatmulTable {
   // clang-format off
   static constexpr MatmulRow dense[] = {
       f32_dot<FloatDot<F32Decoder>, FloatDot<F16Decoder>, FloatDot<Bf16Decoder>>,
-      {"f32 columns", with<cpu_any, ColumnGemv<F32Decoder>, ColumnGemv<F16Decoder>, ColumnGemv<Bf16Decoder>>,
-       XForm::f32, 1, gemv_m, column_gemv_scratch},
+      f32_columns<F32Decoder, F16Decoder, Bf16Decoder>,
       bf16_tiles,
       f32_tiles};
 
@@ -92,6 +96,7 @@ struct MatmulTable {
       int16_tiles<Fp8Panel<E4m3Decoder, chunk>, Fp8Panel<E4m3Decoder, 128>, Fp8Panel<E4m3Decoder, 32>,
                   Fp8Panel<E5m2Decoder, chunk>, Fp8Panel<E5m2Decoder, 128>, Fp8Panel<E5m2Decoder, 32>>,
       fp8_dot<Fp8Dot<E4m3Decoder, 128>, Fp8Dot<E4m3Decoder, 32>, Fp8Dot<E5m2Decoder, 128>, Fp8Dot<E5m2Decoder, 32>>,
+      f32_columns<E4m3Decoder, E5m2Decoder>,
       bf16_tiles,
       f32_tiles};
 
@@ -106,6 +111,7 @@ struct MatmulTable {
       vnni_tiles<Fp4Panel<16>, Fp4Panel<32>>,
       int16_tiles<Fp4Panel<16>, Fp4Panel<32>>,
       f32_dot<Fp4Dot<16, Fp4F32Math>, Fp4Dot<32, Fp4F32Math>>,
+      f32_columns<E2m1Decoder>,
       bf16_tiles,
       f32_tiles};
 
@@ -114,6 +120,7 @@ struct MatmulTable {
       vnni_tiles<IntegerPanel<Int8Decoder>, RoundedPanel<Int8Decoder>>,
       int16_tiles<IntegerPanel<Int8Decoder>, RoundedPanel<Int8Decoder>>,
       f32_dot<FloatDot<Int8Decoder>, FloatDot<Int8Decoder, true>>,
+      f32_columns<Int8Decoder>,
       f32_tiles};
 
   static constexpr MatmulRow gptq[] = {
@@ -140,8 +147,7 @@ struct MatmulTable {
        XForm::int16, 1, any_m, gptq_scratch},
       {"gptq f32 spans", with<cpu_simd, GptqGemm<GptqF32Math, max_gemv_block>>,
        XForm::f32, 1, gptq_wide_rows, gptq_scratch},
-      {"gptq f32 columns", with<cpu_any, GptqF32Gemv>, XForm::f32, 1, gemv_m, gptq_scratch},
-      {"gptq f32 tiles", with<cpu_any, Gemm<F32Panel, F32Math>>, XForm::f32, 1, any_m, gemm_scratch}};
+      {"gptq f32 table", with<cpu_any, GptqTableGemm>, XForm::f32, 1, any_m, TableStrip::scratch}};
   // clang-format on
 
   // A family that is left out has no rows, and compiles no kernel.
@@ -168,5 +174,5 @@ struct MatmulTable {
   }
 
   template <cpu::Formats Weights>
-  static constexpr MatmulSteps steps{rows_of<Weights>, quantize, pick_inexact_rows};
+  static constexpr MatmulSteps steps{rows_of<Weights>, quantize, pick_inexact_rows, has_outliers};
 };

@@ -69,6 +69,7 @@ struct MatmulSteps {
   MatmulRows (*rows_of)(Family);
   void (*quantize)(const Executor&, const QuantizeProblem&);
   int64_t (*pick_inexact_rows)(const Executor&, const Slab&);
+  bool (*has_outliers)(const Matrix& w);
 };
 
 // What a plan keeps in its notes.
@@ -102,8 +103,15 @@ inline bool prepare_matmul(const MatmulSteps& steps, int workers, const MatmulPr
   return choice.kernel != nullptr;
 }
 
-inline void run_matmul(const MatmulSteps& steps, const Executor& executor, const MatmulProblem& p,
-                       const MatmulChoice& chosen, uint8_t* memory) {
+inline void run_matmul(const MatmulSteps& steps, const Executor& executor, const MatmulProblem& p, MatmulChoice chosen,
+                       uint8_t* memory) {
+  // The plan cannot hold this kernel, since the values decide which rows need it.
+  const auto in_f32 = [&](int64_t rows) {
+    MatmulProblem exact = p;
+    exact.x.rows = rows;
+    exact.full_precision = true;
+    return choose_kernel(steps, exact);
+  };
   Arena arena(memory);
   Matrix x = p.x;
   if (p.quantize_x) {
@@ -112,6 +120,7 @@ inline void run_matmul(const MatmulSteps& steps, const Executor& executor, const
     x = as_input(step.y);
   }
   const MatmulScratch scratch(p, worker_count(executor), chosen.worker_floats, arena);
+  if (chosen.row->x_form == XForm::int16 && steps.has_outliers(p.w)) chosen = in_f32(x.rows);
   // Returns how many of the slab's rows the guard has picked.
   const auto run_slab = [&](const MatmulChoice& choice, int64_t first, int64_t rows, const int32_t* offsets) {
     const bool rounds = is_guarded(choice.row->x_form);
@@ -125,12 +134,7 @@ inline void run_matmul(const MatmulSteps& steps, const Executor& executor, const
   const int64_t height = round_up(ceil_div(x.rows, ceil_div(x.rows, slab_rows)), chosen.kernel->group_rows);
   for (int64_t first = 0; first < x.rows; first += height) {
     const int64_t inexact = run_slab(chosen, first, min(height, x.rows - first), nullptr);
-    if (inexact == 0) continue;
-    // The plan cannot hold this kernel, since the number of rows depends on the values.
-    MatmulProblem again = p;
-    again.x.rows = inexact;
-    again.full_precision = true;
-    run_slab(choose_kernel(steps, again), first, inexact, scratch.guard.picked);
+    if (inexact != 0) run_slab(in_f32(inexact), first, inexact, scratch.guard.picked);
   }
 }
 

@@ -45,6 +45,7 @@ struct WeightPanel {
   int64_t rows;
   int64_t depth;
   float* sizes = nullptr;  // for an int16 Panel: each row's largest weight so far, divided by its size_gain
+  int64_t k = 0;           // and the chunk's first input
 };
 
 // All of a panel against one group of x.

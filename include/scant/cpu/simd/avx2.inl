@@ -82,6 +82,7 @@ SCANT_DETAIL_INLINE F times_power(F v, F x) {
 }
 
 // Declared only: kernels that need these are never chosen for this ISA.
+F look_up_floats(F table, I index);
 I dot_i16(I sum, W a, W b);
 I dot_i16(I sum, W a, const void* pair);
 I dot_bytes(I sum, B a, B b);

@@ -47,6 +47,8 @@ SCANT_DETAIL_INLINE B in_order(B packed) {
   return as<B>(_mm512_permutexvar_epi32(raw(I{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}), raw(packed)));
 }
 
+SCANT_DETAIL_INLINE F look_up_floats(F table, I index) { return _mm512_permutexvar_ps(raw(index), table); }
+
 SCANT_DETAIL_INLINE I merge_u16(I low, I high) {
   return as<I>(_mm512_mask_blend_epi16(0xAAAAAAAA, raw(low), raw(high)));
 }

@@ -146,6 +146,7 @@ SCANT_DETAIL_INLINE F times_power(F v, F x) {
 }
 
 // Declared only: kernels that need these are never chosen for this ISA.
+F look_up_floats(F table, I index);
 W multiply_high(W a, W b);
 I merge_u16(I low, I high);
 I dot_i16(I sum, W a, W b);

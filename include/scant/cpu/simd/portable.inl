@@ -154,6 +154,13 @@ SCANT_DETAIL_INLINE B look_up(B table, B index) {
   return v;
 }
 
+// Takes each index modulo the number of lanes. Only AVX-512 has lanes enough to make it useful.
+SCANT_DETAIL_INLINE F look_up_floats(F table, I index) {
+  F v{};
+  for (int i = 0; i < lanes; ++i) v[i] = table[index[i] % lanes];
+  return v;
+}
+
 SCANT_DETAIL_INLINE B repeat_16_bytes(const void* from) {
   B v{};
   for (int i = 0; i < vector_bytes; ++i) v[i] = static_cast<const uint8_t*>(from)[i % 16];

@@ -1,5 +1,14 @@
 // What every ISA builds the same way from its shuffles.
 
+// Its i-th 16 bytes come from rows[i * step] + offset.
+SCANT_DETAIL_INLINE B load_16_bytes_each(const uint8_t* const* rows, int64_t step, int64_t offset) {
+  I all = as<I>(repeat_16_bytes(rows[0] + offset));
+  SCANT_DETAIL_UNROLL
+  for (uint32_t i = 1; i < lanes / 4; ++i)
+    all = lane_numbers() / 4 == i ? as<I>(repeat_16_bytes(rows[i * step] + offset)) : all;
+  return as<B>(all);
+}
+
 enum class Reduce { max, sum };
 
 template <Reduce Op, class V>

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "scant/ops/matmul/plan.hpp"
+#include "scant/ops/quant/quantize.hpp"
 
 namespace scant {
 
@@ -34,8 +36,7 @@ inline Result<Repacker> repacker(const char* op, const Context& ctx, const Opera
 
 }  // namespace detail
 
-// The storage that repack() needs. It is 0 if w already runs best as it lies, as on the CPU all do that lie
-// row by row. On a card, a layer that has a g_idx
+// The storage that repack() needs. It is 0 if w already runs best as it lies. On a card, a layer that has a g_idx
 // always needs some: this call then waits for the stream, and checks g_idx on the host.
 inline Result<int64_t> repacked_bytes(const Context& ctx, const Operand& w, const RepackOptions& options = {}) {
   const Result<detail::Repacker> repacker = detail::repacker("repacked_bytes", ctx, w, options);
@@ -61,6 +62,20 @@ inline Result<Operand> repack(const Context& ctx, const Operand& w, const MutVie
   SCANT_DETAIL_TRY(check_apart(op, "storage", storage, "w", w));
   const ContextState& state = state_of(ctx);
   return found->kernels->repack(state, matrix_of(w), aligned_up(storage.data(), state.scratch_alignment()));
+}
+
+// repack(), into host memory that the result owns. Where there is nothing to gain it copies nothing and refers to w's
+// tensors, so keep those as long as the result.
+inline Result<Quantized> repacked(const Context& ctx, const Operand& w, const RepackOptions& options = {}) {
+  using namespace detail;
+  SCANT_DETAIL_TRY(check_on_host("repacked", ctx));
+  const Result<Repacker> found = repacker("repacked", ctx, w, options);
+  if (!found.ok()) return found.status();
+  OwnedParts parts;
+  SCANT_DETAIL_TRY(allocate_zeros(parts.data, DType::u8, {found->bytes}));
+  const Result<Operand> operand = repack(ctx, w, parts.data.view(), options);
+  if (!operand.ok()) return operand.status();
+  return owning(*operand, std::move(parts));
 }
 
 }  // namespace scant

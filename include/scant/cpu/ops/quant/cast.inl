@@ -17,7 +17,7 @@ inline void cast_block(const CastProblem& p, const Block& block) {
   }
 }
 
-inline void cast(const Executor& executor, const CastProblem& p) { for_each_block(executor, p.x, cast_block, p); }
+inline void cast(const Executor& executor, const CastProblem& p) { for_each_input_block(executor, cast_block, p); }
 
 inline void dequantize_transposed(const DequantizeProblem& p, const Block& block) {
   alignas(cache_line) float transit[lanes * max_transposed_rows];

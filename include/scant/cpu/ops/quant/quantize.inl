@@ -37,8 +37,9 @@ inline void gather_amax(const AmaxJob& job, const Block& block) {
 // The given scale, or the one that maps the whole matrix onto `range`.
 inline float whole_scale(const Executor& executor, const QuantizeProblem& p, float range) {
   if (p.given_scale != nullptr) return read<float>(p.given_scale);
-  const AmaxJob job{p.x, p.isolate_non_finite};
-  if (p.x.cols != 0) for_each_block(executor, p.x, gather_amax, job);
+  const Matrix stored = p.x.is_stored_by_columns() ? transposed(p.x) : p.x;
+  const AmaxJob job{stored, p.isolate_non_finite};
+  if (stored.cols != 0) for_each_block(executor, stored, gather_amax, job);
   return f32_scale(job.largest.load(), range);
 }
 
@@ -63,7 +64,7 @@ inline void encode_block(const QuantizeProblem& p, const Block& block, int64_t a
   }
 }
 
-inline void quantize_with_one_scale(const QuantizeProblem& p, const Block& block) {
+inline void quantize_under_scales(const QuantizeProblem& p, const Block& block) {
   encode_block(p, block, 2 * batch_values * p.x.col_step);
 }
 
@@ -85,6 +86,25 @@ inline void quantize_with_f32_scales(const QuantizeProblem& p, const Block& bloc
   }
 }
 
+// For an x that is stored by columns: the scales of at most a chunk of whole rows, or the one of a square block.
+inline void write_scales_by_columns(const QuantizeProblem& p, const Block& block) {
+  const Matrix stored = transposed(p.x);
+  alignas(cache_line) float values[chunk];
+  alignas(cache_line) uint32_t amax[chunk] = {};
+  for (int64_t k = block.col; k < block.col_end; ++k) {
+    prefetch_bytes(stored.at(k, block.row), 8 * stored.row_step, block.rows() * stored.col_step + 1);
+    widen(stored, {k, block.row, block.rows()}, Fold::none, values);
+    for (int64_t i = 0; i < block.rows(); i += lanes)
+      store(amax + i, larger(load<I>(amax + i), magnitudes(load<F>(values + i))));
+  }
+  const int64_t height = p.y.format.block_rows;
+  for (int64_t r = 0; r < block.rows(); r += height) {
+    for (int64_t i = r + 1; i < r + height; ++i) amax[r] = amax[i] > amax[r] ? amax[i] : amax[r];
+    write(p.y.scale_at(block.row + r, block.col >> block_shift(p.y.format)),
+          f32_scale(amax[r], largest_value(p.y.format.element)));
+  }
+}
+
 inline void quantize(const Executor& executor, const QuantizeProblem& p) {
   const int64_t rows = p.x.rows;
   const int64_t cols = p.x.cols;
@@ -95,13 +115,20 @@ inline void quantize(const Executor& executor, const QuantizeProblem& p) {
     for (int64_t r = 0; r < rows && format.scaling == Scaling::row; ++r) write(p.y.scale_at(r, 0), 1.0F);
     return;
   }
-  if (format.block_rows == 0) return for_each_block(executor, p.x, quantize_with_one_scale, p);
+  if (format.block_rows == 0) return for_each_input_block(executor, quantize_under_scales, p);
+  if (p.x.is_stored_by_columns() && (format.block_cols == 0 || format.block_rows > 1)) {
+    // These blocks are larger than the tiles in which x is transposed, so their scales take a pass of their own.
+    const bool squares = format.block_rows > 1;
+    for_each_block(executor, rows, cols, squares ? format.block_rows : chunk, squares ? format.block_cols : cols,
+                   write_scales_by_columns, p);
+    return for_each_input_block(executor, quantize_under_scales, p);
+  }
   if (format.block_rows > 1)
     return for_each_block(executor, rows, cols, format.block_rows, 4096, quantize_with_f32_scales, p);
   int64_t height = max(values_per_item / cols, 1);
   if (!format.has_byte_scales()) {
     const int64_t width = format.block_cols == 0 ? cols : values_per_item;
-    return for_each_block(executor, rows, cols, height, width, quantize_with_f32_scales, p);
+    return for_each_input_block(executor, height, width, quantize_with_f32_scales, p);
   }
   if (format.swizzle != Swizzle::none) {
     // The scales' padding is zeros: all rows have some where the grid's width is ragged, and else only the last band.
