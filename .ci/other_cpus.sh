@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The conformance cases under qemu, on CPUs unlike this one. `.ci/other_cpus.sh CPU...` runs some of them.
-#   aarch64   the NEON kernels, cross-compiled
+#   aarch64   the NEON kernels, cross-compiled; and a few cases with the dot product, i8mm and BF16
 #   Haswell   AVX2 and no more
 #   Nehalem   no AVX
 # The last two use build/release, which must be configured.
@@ -34,11 +34,25 @@ check_aarch64() {
   cmake -S . -B build/aarch64 -G Ninja --toolchain cmake/aarch64-linux-gnu.cmake --log-level=WARNING \
     -DCMAKE_BUILD_TYPE=Release -DCMAKE_EXE_LINKER_FLAGS=-static -DSCANT_WERROR=ON -DSCANT_BUILD_TESTS=OFF \
     -DSCANT_BUILD_EXAMPLES=OFF -DSCANT_CUDA=OFF -DSCANT_PCRE2=OFF >/dev/null
-  cmake --build build/aarch64 --target scant_replay --parallel "$jobs"
+  cmake --build build/aarch64 --target scant_replay scant_check_isas --parallel "$jobs"
   echo "skipped: lora/load_peft_patterns, since this build has no PCRE2"
   mapfile -t cases < <(printf '%s\n' "${cases[@]}" | grep -v /load_peft_patterns.safetensors)
   # A Cortex-A72 stops at Armv8.0, so a later instruction would fault.
   check_cases aarch64 neon qemu-aarch64 -cpu cortex-a72 "$PWD/build/aarch64/scant_replay"
+
+  # A Neoverse N1 has the dot product and no more.
+  cases=(../shared/cases/matmul/mm_{mxfp4,nvfp4}.safetensors ../shared/cases/gptq/matmul_p_{3,7,8}bit.safetensors)
+  check_cases neoverse-n1 neon_dot qemu-aarch64 -cpu neoverse-n1 "$PWD/build/aarch64/scant_replay"
+  cases+=(../shared/cases/attention/{sla_default,sparse_ragged_d128}.safetensors)
+  cases+=(../shared/cases/lora/fuse_bf16_index.safetensors)
+  check_cases max neon_bf16 qemu-aarch64 -cpu max "$PWD/build/aarch64/scant_replay"
+
+  # No case asks for int8 activations, so this program compares every kernel of each ISA with the reference.
+  local kernel ran
+  ran=$(qemu-aarch64 -cpu max build/aarch64/scant_check_isas)
+  for kernel in "neon_dot.*int8 tiles, sdot" "neon_dot.*strips, sdot" "neon_i8mm.*i8mm" "neon_bf16.*bf16 tiles"; do
+    grep -q "^$kernel" <<<"$ran" || die "no kernel that ran matches \"$kernel\": $ran"
+  done
 }
 
 # check_x86 CPU ISA

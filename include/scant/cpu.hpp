@@ -23,6 +23,7 @@
 #include "scant/cpu/ops/attention/driver.hpp"
 #include "scant/cpu/ops/lora/tasks.hpp"
 #include "scant/cpu/ops/quant/swizzle.hpp"
+#include "scant/cpu/simd/amx.hpp"
 #include "scant/format/gptq_blocks.hpp"
 #include "scant/format/gptq_order.hpp"
 #include "scant/format/gptq_scales.hpp"
@@ -143,7 +144,7 @@ Context cpu_context(const Executor& executor, const Workspace& workspace, CpuFea
 namespace scant::cpu {
 
 struct Options {
-  // Use nothing above this. By default, the best that the machine has. Another architecture's ISA leaves the scalar
+  // Use nothing above this. By default it is best_isa(). Another architecture's ISA leaves the scalar
   // one.
   std::optional<Isa> max_isa{};
 };
@@ -155,9 +156,11 @@ inline namespace SCANT_DETAIL_BUILD {
 template <Ops Families = Ops::all, Formats Weights = Formats::all, Isa... Isas>
 Context context(const Executor& executor = {}, const Workspace& workspace = {}, const Options& options = {}) {
   using namespace detail;
-  CpuFeatures features = cpu_features() & features_of(options.max_isa.value_or(best_isa())).allowed;
+  constexpr CpuFeatures by_default = ((Isas == Isa::amx) || ...) ? ~cpu_any : all_but_amx;
+  CpuFeatures features = cpu_features() & (options.max_isa ? features_of(*options.max_isa).allowed : by_default);
+  if (has_features(features, cpu_amx) && !is_granted_amx()) features &= all_but_amx;
   // Intel's BF16 dot product is reported to do fewer products a cycle than its f32 FMA; AMD's does twice as many.
-  if (!cpu_has(cpu_amd)) features &= ~cpu_avx512_bf16 | cpu_avx512_vnni;
+  if (!cpu_has(cpu_amd)) features &= ~cpu_avx512_bf16 | cpu_avx512_vnni | cpu_bf16_dot;
   return cpu_context<Families, decltype(targets_of<Isas...>(CpuTargets{})), Weights>(executor, workspace, features);
 }
 

@@ -60,7 +60,8 @@ TEST(Context, UsesNothingAboveItsIsa) {
 
 TEST(Context, AnIsaThatTheMachineLacksIsOnlyALimit) {
   const Product p = small_product();
-  for (const cpu::Isa isa : {cpu::Isa::avx2, cpu::Isa::avx512, cpu::Isa::neon}) {
+  for (const cpu::Isa isa :
+       {cpu::Isa::avx2, cpu::Isa::avx_vnni, cpu::Isa::avx512, cpu::Isa::neon, cpu::Isa::neon_bf16}) {
     const Grid y(DType::f32, 3, 5);
     ASSERT_TRUE(succeeded(multiply(context_for(isa), p, y)));
     EXPECT_TRUE(is_product(y, p)) << name(isa);

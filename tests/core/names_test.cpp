@@ -58,7 +58,15 @@ TEST(Names, OfLayoutsGoBothWays) {
 
 TEST(Names, OfIsasGoBothWays) {
   using cpu::Isa;
-  expect_names<Isa>({{Isa::scalar, "scalar"}, {Isa::avx2, "avx2"}, {Isa::avx512, "avx512"}, {Isa::neon, "neon"}});
+  expect_names<Isa>({{Isa::scalar, "scalar"},
+                     {Isa::avx2, "avx2"},
+                     {Isa::avx512, "avx512"},
+                     {Isa::neon, "neon"},
+                     {Isa::avx_vnni, "avx_vnni"},
+                     {Isa::amx, "amx"},
+                     {Isa::neon_dot, "neon_dot"},
+                     {Isa::neon_i8mm, "neon_i8mm"},
+                     {Isa::neon_bf16, "neon_bf16"}});
 }
 
 TEST(Names, AnUnknownTextIsRefusedWithItsKindAndTheChoices) {

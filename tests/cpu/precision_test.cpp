@@ -60,7 +60,8 @@ TEST_P(Precision, Fp4TakesInt16WhereThatIsFaster) {
       const Result<Resolution> chosen =
           explain_matmul(ctx, view(x.data(), {rows, 64}), w.operand(), view(y.data(), {rows, 4}));
       ASSERT_TRUE(succeeded(chosen));
-      EXPECT_EQ(chosen->kernel.find("int16") != std::string::npos, vectors && (rows == 1 || GetParam() != "neon"))
+      EXPECT_EQ(chosen->kernel.find("int16") != std::string::npos,
+                vectors && (rows == 1 || GetParam().rfind("neon", 0) != 0))
           << chosen->kernel;
     }
   }

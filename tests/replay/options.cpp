@@ -45,7 +45,8 @@ The last line printed is JSON: kernel, launches and, with --time, median_ms.
 
   --backend NAME   cpu (default), reference, cuda or cuda-emulated
   --sm N           the architecture of cuda-emulated: 80, 89, 90 (default), 100 or 120
-  --isa NAME       scalar, avx2, avx512 or neon: use nothing above it (default: the best)
+  --isa NAME       use nothing above it: scalar; avx2, avx_vnni, avx512 or amx; neon, neon_dot, neon_i8mm or
+                   neon_bf16 (default: the best but amx)
   --activations A  auto (default) or int8, for products with a dense x
   --threads N      default 1
   --time SECONDS   repeat the call for that long

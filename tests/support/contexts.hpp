@@ -21,11 +21,12 @@ Context matmul_only_context();
 // One with only the scalar ISA, and only the matmul of int8 weights.
 Context scalar_int8_context();
 
-// AVX-512's kernels in host emulation: without VNNI and BF16, and with both.
+// AVX-512's kernels in host emulation: without VNNI and BF16, with both, and with AMX.
 Context emulated_avx512(const Executor& executor, const Workspace& workspace);
 Context emulated_avx512_vnni_bf16(const Executor& executor, const Workspace& workspace);
+Context emulated_amx(const Executor& executor, const Workspace& workspace);
 
-// The ISAs that this build has kernels for and this machine can run.
+// The ISAs that this build has kernels for and this machine can run, the best last. AMX is not among them.
 std::vector<cpu::Isa> runnable_isas();
 
 // One set of CPU kernels, of which support/target.hpp makes a Target.

@@ -57,9 +57,9 @@ struct TargetList {
 // A context takes the first whose features the CPU has.
 using CpuTargets = TargetList<
 #ifdef SCANT_DETAIL_X86
-    avx512::Target<cpu_avx512_bf16>, avx512::Target<cpu_avx512_vnni>, avx512::Target<cpu_avx512>,
-    avx2::Target<cpu_avx2>,
+    avx512::Target<cpu_amx>, avx512::Target<cpu_avx512_bf16>, avx512::Target<cpu_avx512_vnni>,
+    avx512::Target<cpu_avx512>, avx2::Target<cpu_avx_vnni>, avx2::Target<cpu_avx2>,
 #elif defined(SCANT_DETAIL_NEON)
-    neon::Target<cpu_neon>,
+    neon::Target<cpu_neon_bf16>, neon::Target<cpu_neon_i8mm>, neon::Target<cpu_neon_dot>, neon::Target<cpu_neon>,
 #endif
     scalar::Target<cpu_any>>;

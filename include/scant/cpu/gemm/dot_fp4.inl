@@ -57,7 +57,7 @@ struct Fp4Int16Math {
   };
 
   SCANT_DETAIL_INLINE static Products multiply(const B (&codes)[4], const Step& x) {
-    if constexpr (on_neon)
+    if constexpr (on_neon && !Vnni)
       return {compiler_barrier(dot_small_bytes(codes, x.high)), compiler_barrier(dot_small_bytes(codes, x.low))};
     Products p{};
     SCANT_DETAIL_UNROLL

@@ -11,6 +11,12 @@ struct PanelDecoder {
   float size_gain;
 };
 
+// The fewest rows of w that are both whole strips of a decoder and whole AMX tiles.
+inline constexpr int64_t amx_strip = 48;
+
+template <class Math>
+void amx_tile_row(int64_t vectors, const float* x, const WeightPanel& w, float* sums);
+
 // At most max_gemm_block rows of w against some groups of x, in one worker's scratch.
 template <class Math>
 class GemmBlock {
@@ -33,7 +39,8 @@ class GemmBlock {
                 static_cast<std::size_t>(sums_ - sizes_ + width_ * round_up(block_.rows(), lanes)) * sizeof(float));
     // While x stays in L2, each strip of w goes through all of K before the next: it is read in order, and decoded
     // into L1. Otherwise a wide panel makes each pass over x count.
-    const int64_t together = slab_.fits_in_cache() && w.has_contiguous_rows() ? tile_cols : max_gemm_block;
+    constexpr int64_t strip = on_amx<Math> ? amx_strip : tile_cols;
+    const int64_t together = slab_.fits_in_cache() && w.has_contiguous_rows() ? strip : max_gemm_block;
     for (int64_t first = block_.col; first < block_.col_end; first += together) {
       const int64_t end = min(first + together, block_.col_end);
       for (int64_t k = 0; k < w.cols; k += chunk) add_chunk({first, end, k, min(k + chunk, w.cols)});
@@ -91,14 +98,19 @@ class GemmBlock {
   }
 
   void multiply(const WeightPanel& panel, int64_t w_row, int64_t k) const {
+    if constexpr (on_amx<Math> && Math::has_scales) split_row_into_planes(panel.words, panel.rows * Math::depth);
     for (int64_t row = block_.row; row < block_.row_end; row += tile_rows) {
       const int64_t vectors = group_vectors(slab_, row);
       const int64_t height = vectors * lanes;
-      const float* next = row + tile_rows < block_.row_end
-                              ? packed_x(row + tile_rows, k)
-                              : packed_x(block_.row, k + chunk < slab_.x.cols ? k + chunk : 0);
-      tile_row_of<Math>(vectors, packed_x(row, k), next, panel,
-                        sums_ + (row - block_.row) * width_ + (w_row - block_.col) * height);
+      [[maybe_unused]] const float* next = row + tile_rows < block_.row_end
+                                               ? packed_x(row + tile_rows, k)
+                                               : packed_x(block_.row, k + chunk < slab_.x.cols ? k + chunk : 0);
+      float* sums = sums_ + (row - block_.row) * width_ + (w_row - block_.col) * height;
+      if constexpr (on_amx<Math>) {
+        amx_tile_row<Math>(vectors, packed_x(row, k), panel, sums);
+      } else {
+        tile_row_of<Math>(vectors, packed_x(row, k), next, panel, sums);
+      }
     }
   }
 

@@ -3,6 +3,7 @@
 // clang-format off
 #include "scant/cpu/gemm/prologue.inl"
 #include "scant/cpu/gemm/micro_kernel.inl"
+#include "scant/cpu/gemm/amx/product.inl"
 #include "scant/cpu/gemm/epilogue.inl"
 #include "scant/cpu/gemm/guard.inl"
 #include "scant/cpu/gemm/gemv.inl"
@@ -30,6 +31,10 @@
 #include "scant/cpu/gemm/bytes/integer.inl"
 #include "scant/cpu/gemm/bytes/fp4.inl"
 #include "scant/cpu/gemm/bytes/gptq.inl"
+#include "scant/cpu/gemm/bytes/i8mm.inl"
+#include "scant/cpu/gemm/amx/gemm.inl"
+#include "scant/cpu/gemm/amx/gptq.inl"
+#include "scant/cpu/gemm/amx/bytes.inl"
 // clang-format on
 
 // The kernel of the first of these that reads w. A row that the target cannot run compiles none of them.
@@ -50,6 +55,8 @@ struct MatmulTable {
   // Up to this M, decoding in registers beats a tile whose vectors are partly empty.
   static constexpr int64_t gemv_m = lanes == 8 ? max_gemv_rows : 6;
   static constexpr int64_t any_m = INT64_MAX;
+  // NEON's dot_bytes() takes its codes as signed.
+  static constexpr int byte_dot_bits = on_neon ? 7 : 8;
 
   template <class... Dots>
   static constexpr MatmulRow f32_dot{"f32 dot", with<cpu_any, Gemv<Dots>...>, XForm::f32, 1, gemv_m, gemv_scratch};
@@ -64,59 +71,94 @@ struct MatmulTable {
   // A NEON instruction makes four products, of int16 as of f32, so there these two would gain nothing.
   template <class... Panels>
   static constexpr MatmulRow vnni_tiles{
-      "int16 tiles, vnni", with<cpu_avx512_vnni, Gemm<Panels, Int16Math<true>>...>, XForm::int16, gemv_m + 1, any_m,
+      "int16 tiles, vnni", with<cpu_vnni, Gemm<Panels, Int16Math<true>>...>, XForm::int16, gemv_m + 1, any_m,
       gemm_scratch};
   template <class... Panels>
   static constexpr MatmulRow int16_tiles{
       "int16 tiles", with<cpu_avx2, Gemm<Panels, Int16Math<false>>...>, XForm::int16, gemv_m + 1, any_m, gemm_scratch};
   static constexpr MatmulRow bf16_tiles{
-      "bf16 tiles", with<cpu_avx512_bf16, Gemm<Bf16Panel, Bf16Math>>, XForm::bf16, 1, any_m, gemm_scratch};
+      "bf16 tiles", with<cpu_bf16_dot, Gemm<Bf16Panel, Bf16Math>>, XForm::bf16, 1, any_m, gemm_scratch};
   static constexpr MatmulRow f32_tiles{"f32 tiles", with<cpu_any, Gemm<F32Panel, F32Math>>, XForm::f32, 1, any_m,
                                        gemm_scratch};
 
   // Up to 3 rows are bound by memory, so rounding x to int8 would gain nothing.
   template <class Source>
-  static constexpr MatmulRow vnni_bytes{
-      "int8 tiles, vnni", with<cpu_avx512_vnni, ByteGemm<Source, VnniByteMath>>, XForm::int8, 4, any_m, byte_scratch};
+  static constexpr MatmulRow vnni_bytes{on_neon ? "int8 tiles, sdot" : "int8 tiles, vnni",
+                                        with<cpu_byte_dot, ByteGemm<Source, VnniByteMath>>,
+                                        XForm::int8,
+                                        4,
+                                        any_m,
+                                        byte_scratch};
   template <class Source>
   static constexpr MatmulRow halfword_bytes{
       "int8 tiles", with<cpu_avx2, ByteGemm<Source, HalfwordByteMath>>, XForm::int8, 4, any_m, byte_scratch};
+  template <class Source>
+  static constexpr MatmulRow i8mm_bytes{
+      "int8 tiles, i8mm", with<cpu_neon_i8mm, ByteGemm<PairedQuads<Source>, I8mmByteMath>>, XForm::int8, 4, any_m,
+      byte_scratch};
+
+  // AMX takes as long for one row of x as for 16.
+  template <class Source>
+  static constexpr MatmulRow amx_bytes{
+      "int8 tiles, amx", with<cpu_amx, AmxByteGemm<Source, Amx>>, XForm::int8, gemv_m + 1, any_m, byte_scratch};
+  template <TileType Weights, class... Panels>
+  static constexpr MatmulRow amx_tiles{"int16 tiles, amx",
+                                       with<cpu_amx, AmxGemm<Panels, AmxInt16Math<Amx, Weights>>...>,
+                                       XForm::int16,
+                                       gemv_m + 1,
+                                       any_m,
+                                       gemm_scratch};
+  static constexpr MatmulRow amx_bf16_tiles{
+      "bf16 tiles, amx", with<cpu_amx, AmxGemm<Bf16Panel, AmxBf16Math<Amx>>>, XForm::bf16, 1, any_m, gemm_scratch};
+
   static constexpr const RepackSteps* strips = has_features(Has, cpu_simd) ? &into_strips : nullptr;
 
   // clang-format off
   static constexpr MatmulRow dense[] = {
       f32_dot<FloatDot<F32Decoder>, FloatDot<F16Decoder>, FloatDot<Bf16Decoder>>,
       f32_columns<F32Decoder, F16Decoder, Bf16Decoder>,
+      amx_bf16_tiles,
       bf16_tiles,
       f32_tiles};
 
   static constexpr MatmulRow fp8[] = {
+      amx_tiles<TileType::i16, Fp8Panel<E4m3Decoder, chunk>, Fp8Panel<E4m3Decoder, 128>, Fp8Panel<E4m3Decoder, 32>,
+                Fp8Panel<E5m2Decoder, chunk>, Fp8Panel<E5m2Decoder, 128>, Fp8Panel<E5m2Decoder, 32>>,
       vnni_tiles<Fp8Panel<E4m3Decoder, chunk>, Fp8Panel<E4m3Decoder, 128>, Fp8Panel<E4m3Decoder, 32>,
                  Fp8Panel<E5m2Decoder, chunk>, Fp8Panel<E5m2Decoder, 128>, Fp8Panel<E5m2Decoder, 32>>,
       int16_tiles<Fp8Panel<E4m3Decoder, chunk>, Fp8Panel<E4m3Decoder, 128>, Fp8Panel<E4m3Decoder, 32>,
                   Fp8Panel<E5m2Decoder, chunk>, Fp8Panel<E5m2Decoder, 128>, Fp8Panel<E5m2Decoder, 32>>,
       fp8_dot<Fp8Dot<E4m3Decoder, 128>, Fp8Dot<E4m3Decoder, 32>, Fp8Dot<E5m2Decoder, 128>, Fp8Dot<E5m2Decoder, 32>>,
       f32_columns<E4m3Decoder, E5m2Decoder>,
+      amx_bf16_tiles,
       bf16_tiles,
       f32_tiles};
 
   static constexpr MatmulRow fp4[] = {
+      amx_bytes<Fp4Source>,
+      i8mm_bytes<Fp4Source>,
       vnni_bytes<Fp4Source>,
       halfword_bytes<Fp4Source>,
-      {"int16 dot, vnni",
-       with<cpu_avx512_vnni, Gemv<Fp4Dot<16, Fp4Int16Math<true>>>, Gemv<Fp4Dot<32, Fp4Int16Math<true>>>>,
+      {on_neon ? "int16 dot, sdot" : "int16 dot, vnni",
+       with<cpu_byte_dot, Gemv<Fp4Dot<16, Fp4Int16Math<true>>>, Gemv<Fp4Dot<32, Fp4Int16Math<true>>>>,
        XForm::int16_by_16, 1, gemv_m, gemv_scratch},
       {"int16 dot", with<cpu_simd, Gemv<Fp4Dot<16, Fp4Int16Math<false>>>, Gemv<Fp4Dot<32, Fp4Int16Math<false>>>>,
        XForm::int16_by_16, 1, gemv_m, gemv_scratch},
+      amx_tiles<TileType::i16, Fp4Panel<16>, Fp4Panel<32>>,
       vnni_tiles<Fp4Panel<16>, Fp4Panel<32>>,
       int16_tiles<Fp4Panel<16>, Fp4Panel<32>>,
       f32_dot<Fp4Dot<16, Fp4F32Math>, Fp4Dot<32, Fp4F32Math>>,
       f32_columns<E2m1Decoder>,
+      amx_bf16_tiles,
       bf16_tiles,
       f32_tiles};
 
   static constexpr MatmulRow integer[] = {
+      amx_bytes<Int8Source>,
+      i8mm_bytes<Int8Source>,
       vnni_bytes<Int8Source>,
+      amx_tiles<TileType::i8, IntegerPanel<Int8Decoder>>,
+      amx_tiles<TileType::i16, RoundedPanel<Int8Decoder>>,
       vnni_tiles<IntegerPanel<Int8Decoder>, RoundedPanel<Int8Decoder>>,
       int16_tiles<IntegerPanel<Int8Decoder>, RoundedPanel<Int8Decoder>>,
       f32_dot<FloatDot<Int8Decoder>, FloatDot<Int8Decoder, true>>,
@@ -124,22 +166,30 @@ struct MatmulTable {
       f32_tiles};
 
   static constexpr MatmulRow gptq[] = {
+      amx_bytes<GptqSource>,
+      i8mm_bytes<GptqSource>,
       vnni_bytes<GptqSource>,
       halfword_bytes<GptqSource>,
-      {"gptq int16 strips, vnni", with<cpu_avx512_vnni, GptqStripGemv<true>>,
+      {on_neon ? "gptq int16 strips, sdot" : "gptq int16 strips, vnni",
+       with<cpu_byte_dot, GptqStripGemv<true, byte_dot_bits>>,
        XForm::int16, 1, gptq_gemv_rows, gptq_scratch, strips},
       {"gptq int16 strips", with<cpu_simd, GptqStripGemv<false>>, XForm::int16, 1, gptq_gemv_rows, gptq_scratch, strips},
-      {"gptq int16 planes, vnni", with<cpu_avx512_vnni, GptqPlaneGemv<GptqPlaneDot, 8>>,
+      {on_neon ? "gptq int16 planes, sdot" : "gptq int16 planes, vnni",
+       with<cpu_byte_dot, GptqPlaneGemv<GptqPlaneDot, byte_dot_bits>>,
        XForm::int16, 1, 1, gptq_scratch},
       {"gptq int16 planes", with<cpu_avx2, GptqPlaneGemv<GptqNibbleDot, 7>>,
        XForm::int16, 1, 1, gptq_scratch},
-      {"gptq int16 columns, vnni", with<cpu_avx512_vnni, GptqPairGemv<true>>,
+      {"gptq int16 columns, vnni", with<cpu_vnni, GptqPairGemv<true>>,
        XForm::int16, 1, gptq_gemv_rows, gptq_scratch},
       {"gptq int16 columns", with<cpu_simd, GptqPairGemv<false>>,
        XForm::int16, 1, gptq_gemv_rows, gptq_scratch},
-      {"gptq int16 tiles, vnni", with<cpu_avx512_vnni, GptqGemm<GptqInt16Math<true>, max_gemv_block>>,
+      {"gptq int16 tiles, amx", with<cpu_amx, AmxGptqGemm<Amx, max_gemv_block>>,
+       XForm::int16, gemv_m + 1, gptq_wide_rows, gptq_scratch},
+      {"gptq int16 tiles, amx", with<cpu_amx, AmxGptqGemm<Amx, gptq_tall_block>>,
+       XForm::int16, gemv_m + 1, any_m, gptq_scratch},
+      {"gptq int16 tiles, vnni", with<cpu_vnni, GptqGemm<GptqInt16Math<true>, max_gemv_block>>,
        XForm::int16, 1, gptq_wide_rows, gptq_scratch},
-      {"gptq int16 tiles, vnni", with<cpu_avx512_vnni, GptqGemm<GptqInt16Math<true>, gptq_tall_block>>,
+      {"gptq int16 tiles, vnni", with<cpu_vnni, GptqGemm<GptqInt16Math<true>, gptq_tall_block>>,
        XForm::int16, 1, any_m, gptq_scratch},
       {"gptq int16 tiles", with<cpu_simd, GptqGemm<GptqInt16Math<false>, max_gemv_block>>,
        XForm::int16, 1, gptq_wide_rows, gptq_scratch},

@@ -1,4 +1,5 @@
-// The instructions of portable.inl, in AVX2 with FMA and F16C.
+// The instructions of portable.inl, in AVX2 with FMA and F16C. AVX-VNNI instructions are written in assembly: that
+// keeps them out of the region's target, so the compiler never uses them on a CPU that lacks them.
 
 using Raw = __m256i;
 using HalfRaw = __m128i;
@@ -81,11 +82,25 @@ SCANT_DETAIL_INLINE F times_power(F v, F x) {
   return v * as<F>((whole + 127U) << 23U & ~as<I>(x < min_power));
 }
 
+// Without the prefix, the assembler would take AVX-512's encoding of these.
+SCANT_DETAIL_INLINE I dot_i16(I sum, W a, W b) {
+  __asm__("%{vex%} vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+
+SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {
+  __asm__("%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+
+SCANT_DETAIL_INLINE I dot_i16(I sum, W a, const void* pair) {
+  return dot_i16(sum, a, as<W>(splat_u32(read<uint32_t>(pair))));
+}
+SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, const void* quad) {
+  return dot_bytes(sum, a, as<B>(splat_u32(read<uint32_t>(quad))));
+}
+
 // Declared only: kernels that need these are never chosen for this ISA.
 F look_up_floats(F table, I index);
-I dot_i16(I sum, W a, W b);
-I dot_i16(I sum, W a, const void* pair);
-I dot_bytes(I sum, B a, B b);
-I dot_bytes(I sum, B a, const void* quad);
 I dot_small_bytes(const B (&a)[4], const B (&b)[4]);
 F dot_bf16(F sum, I a, I b);

@@ -6,6 +6,7 @@ using HalfRaw = __m256i;
 #define SCANT_DETAIL_MM(name) _mm512_##name
 #include "scant/cpu/simd/x86.inl"
 #undef SCANT_DETAIL_MM
+#include "scant/cpu/simd/amx.inl"
 
 using AnyWord = uint32_t __attribute__((may_alias));
 

@@ -1,4 +1,5 @@
-// The instructions of portable.inl, in the NEON of Armv8.0-A, which every AArch64 CPU has.
+// The instructions of portable.inl, in the NEON of Armv8.0-A, which every AArch64 CPU has, and at the end those
+// of later extensions.
 
 inline constexpr bool on_neon = true;
 
@@ -145,11 +146,42 @@ SCANT_DETAIL_INLINE F times_power(F v, F x) {
   return v * as<F>((whole + 127U) << 23U & ~as<I>(x < min_power));
 }
 
+// An instruction of an extension, as its opcode and the numbers of its three registers. Assemblers refuse its name
+// unless the whole file may use it, and have no directive in common that lifts that.
+#define SCANT_DETAIL_ENCODED(opcode)                                                               \
+  ".ifndef .Lscant_v0\n"                                                                           \
+  ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
+  ".set .Lscant_v\\n, \\n\n.endr\n.endif\n"                                                        \
+  ".inst " #opcode " + .Lscant_%0 + 32 * .Lscant_%1 + 65536 * .Lscant_%2"
+
+// sdot, which takes the bytes of `a` as signed too.
+SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {
+  __asm__ volatile(SCANT_DETAIL_ENCODED(0x4E809400) : "+w"(sum) : "w"(a), "w"(b));
+  return sum;
+}
+
+// sdot by element.
+SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, const void* quad) {
+  __asm__ volatile(SCANT_DETAIL_ENCODED(0x4F80E000) : "+w"(sum) : "w"(a), "w"(read<float>(quad)));
+  return sum;
+}
+
+// smmla
+SCANT_DETAIL_INLINE I dot_byte_squares(I sum, B a, B b) {
+  __asm__ volatile(SCANT_DETAIL_ENCODED(0x4E80A400) : "+w"(sum) : "w"(a), "w"(b));
+  return sum;
+}
+
+// bfdot, which rounds to odd.
+SCANT_DETAIL_INLINE F dot_bf16(F sum, I a, I b) {
+  __asm__ volatile(SCANT_DETAIL_ENCODED(0x6E40FC00) : "+w"(sum) : "w"(a), "w"(b));
+  return sum;
+}
+
+#undef SCANT_DETAIL_ENCODED
+
 // Declared only: kernels that need these are never chosen for this ISA.
 F look_up_floats(F table, I index);
 W multiply_high(W a, W b);
 I merge_u16(I low, I high);
 I dot_i16(I sum, W a, W b);
-I dot_bytes(I sum, B a, B b);
-I dot_bytes(I sum, B a, const void* quad);
-F dot_bf16(F sum, I a, I b);

@@ -199,7 +199,7 @@ SCANT_DETAIL_INLINE I dot_i16(I sum, W a, const void* pair) {
   return dot_i16(sum, a, as<W>(splat_u32(read<uint32_t>(pair))));
 }
 
-// VNNI: sum plus the products of each lane's four unsigned and signed bytes.
+// VNNI: sum plus the products of each lane's four unsigned and signed bytes. On NEON both are signed.
 SCANT_DETAIL_INLINE I dot_bytes(I sum, B a, B b) {
   for (int i = 0; i < vector_bytes; ++i) sum[i / 4] += static_cast<uint32_t>(a[i] * static_cast<int8_t>(b[i]));
   return sum;

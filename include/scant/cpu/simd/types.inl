@@ -15,6 +15,11 @@ using HalfF = float __attribute__((vector_size(vector_bytes / 2)));
 // times_power() gives 0 below 2 to this power, so that products with its results are hardly ever subnormal, and slow.
 inline constexpr float min_power = -100;
 
+// The tile instructions. Only an ISA that may have them defines this.
+struct Amx;
+// Only NEON defines this. Word 2i + j of `sum` gains the products of the signed bytes in half i of a and half j of b.
+I dot_byte_squares(I sum, B a, B b);
+
 // 2 * lanes consecutive values.
 struct Pair {
   F low;

@@ -123,6 +123,7 @@ inline int64_t byte_scratch(int64_t rows) { return pad_to(sizeof(BytePanel) / 4,
 // Each byte_cols rows of w go through all of K before the next, so w is read in order.
 template <class Math>
 SCANT_DETAIL_NOINLINE void byte_gemm(const ByteSource& source, const Slab& slab, const Block& block, uint8_t* scratch) {
+  constexpr bool has_own_tiles = std::is_base_of_v<SignedByteMath, Math>;
   const Matrix& w = slab.p.w;
   const int64_t depth = stored_depth(w);
   BytePanel& panel = *static_cast<BytePanel*>(static_cast<void*>(scratch));
@@ -143,11 +144,19 @@ SCANT_DETAIL_NOINLINE void byte_gemm(const ByteSource& source, const Slab& slab,
       source.decode(w, {col, end, k, min(k + chunk, depth)}, Math::offset, panel);
       for (int64_t row = block.row, height = 0; row < block.row_end; row += height) {
         const int64_t left = block.row_end - row;
-        height = left <= byte_tile_rows ? left : min(byte_tile_rows, (left + 1) / 2);
+        if constexpr (has_own_tiles) {
+          height = min(left, Math::own_tile_rows);
+        } else {
+          height = left <= byte_tile_rows ? left : min(byte_tile_rows, (left + 1) / 2);
+        }
         const XBytes* x = x_bytes(slab, k, row);
         float* to = sums + (row - block.row) * byte_cols;
         for (int64_t r = 0; is_last && r < height; ++r) epilogue.prefetch_row(row + r);
-        byte_tiles<Math>(panel, end - col, source.halves, x, height, to, ahead);
+        if constexpr (has_own_tiles) {
+          Math::tiles(panel, end - col, source.halves, x, height, to, ahead);
+        } else {
+          byte_tiles<Math>(panel, end - col, source.halves, x, height, to, ahead);
+        }
         for (int64_t r = 0; panel.shifted != 0 && r < height; ++r) add_shifts(panel, x[r], to + r * byte_cols);
         for (int64_t r = 0; is_last && r < height; ++r) epilogue.write_row(row + r, to + r * byte_cols);
       }
@@ -171,8 +180,9 @@ struct ByteGemm {
     byte_gemm<Math>(source(slab.p.w), slab, block, scratch);
   }
 
+  static constexpr MatmulKernel kernel{1, byte_cols, 4 * byte_cols, 16 * byte_cols, sizeof(XBytes), pack, multiply};
+
   static const MatmulKernel* kernel_for(const Matrix& w) {
-    static constexpr MatmulKernel kernel{1, byte_cols, 4 * byte_cols, 16 * byte_cols, sizeof(XBytes), pack, multiply};
     return Source::reads(w) && Source::bits(w) <= Math::max_bits ? &kernel : nullptr;
   }
 };

@@ -35,7 +35,7 @@ struct BytePanel {
 
 struct VnniByteMath : HeldVectors {
   using Sum = I;
-  static constexpr uint8_t offset = 128;
+  static constexpr uint8_t offset = on_neon ? 0 : 128;  // NEON multiplies signed bytes
   static constexpr int max_bits = 8;
   static constexpr int max_block_bits = 8;  // wider weights need a step for each half block
 
@@ -50,6 +50,15 @@ struct VnniByteMath : HeldVectors {
     SCANT_DETAIL_UNROLL
     for (int v = 0; v < Vectors; ++v) sums[v] = dot_bytes(sums[v], as<B>(vectors[v]), x);
   }
+};
+
+// For a Math that takes weights as signed bytes, and has tiles() of its own for up to own_tile_rows rows of x.
+struct SignedByteMath {
+  static constexpr uint8_t offset = 0;
+  static constexpr int max_bits = 8;
+  static constexpr int max_block_bits = 8;
+
+  SCANT_DETAIL_INLINE static uint32_t start(uint32_t /*sums*/) { return 0; }
 };
 
 // Sums in 16 bits, which may wrap on the way. A halfword ends with 16 products of a weight up to 15, or 8 up to 31.

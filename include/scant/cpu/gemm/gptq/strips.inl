@@ -139,6 +139,6 @@ struct GptqStripGemv {
     if constexpr (Bits > min_code_bits) {
       if (w.format.bits < Bits) return GptqStripGemv<Vnni, Bits - 1>::kernel_for(w);
     }
-    return w.strip_step != 0 && has_block_groups(w) ? &kernel : nullptr;
+    return w.format.bits == Bits && w.strip_step != 0 && has_block_groups(w) ? &kernel : nullptr;
   }
 };

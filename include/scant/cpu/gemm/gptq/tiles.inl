@@ -165,8 +165,13 @@ SCANT_DETAIL_NOINLINE void gptq_gemm_block(const Slab& slab, const Block& block,
       // After its last span, a strip leads on to the one that takes its place in the next block.
       const bool leads_on = w.strip_step != 0 && (index + 1) * span_codes >= stored_depth(w);
       const int64_t ahead = leads_on ? block.cols() / strip_cols * w.strip_step : (index + 1) * span_step;
-      gptq_tiles<Math>(work, segments, col, x_spans<typename Math::Span>(slab, index, block.row), block.rows(),
-                       {top.first, ahead, w.col_step, ahead + span_step, top.strip_step});
+      const Lookahead next{top.first, ahead, w.col_step, ahead + span_step, top.strip_step};
+      const auto* x = x_spans<typename Math::Span>(slab, index, block.row);
+      if constexpr (on_amx<Math>) {
+        Math::tiles(work, w.format.bits, segments, col, x, block.rows(), next);
+      } else {
+        gptq_tiles<Math>(work, segments, col, x, block.rows(), next);
+      }
     }
   }
   work.write();

@@ -68,11 +68,30 @@ inline constexpr AttentionSteps steps{per_word<Math> == 1 ? "f32 tiles" : "bf16 
                                       choose_blocks,
                                       attend<Math>};
 
+template <class Unit, AttentionStep Step>
+void with_tiles(const AttentionTask& t, int64_t item) {
+  const TileScope<Unit> tiles;
+  Step(t, item);
+}
+
+template <class Unit>
+constexpr AttentionSteps steps_on_amx() {
+  AttentionSteps all = steps<Bf16Math>;
+  all.name = "bf16 tiles, amx";
+  all.read_keys = with_tiles<Unit, read_keys<AmxBf16Math<Unit>>>;
+  all.attend = with_tiles<Unit, attend<AmxBf16Math<Unit>>>;
+  return all;
+}
+
+template <class Unit>
+inline constexpr AttentionSteps amx_steps = steps_on_amx<Unit>();
+
 // Only inputs that are bf16 already go into bf16 products, and the block map has none.
-template <CpuFeatures Features>
-const AttentionSteps& steps_for([[maybe_unused]] const AttentionCall& call) {
-  if constexpr (has_features(Features, cpu_avx512_bf16)) {
-    if (call.pass != AttentionPass::block_map && call.q.dtype() == DType::bf16) return steps<Bf16Math>;
+template <CpuFeatures Features, class Unit = Amx>
+const AttentionSteps& steps_for(const AttentionCall& call) {
+  if (call.pass != AttentionPass::block_map && call.q.dtype() == DType::bf16) {
+    if constexpr (has_features(Features, cpu_amx)) return amx_steps<Unit>;
+    if constexpr (has_features(Features, cpu_bf16_dot)) return steps<Bf16Math>;
   }
   return steps<F32Math>;
 }

@@ -62,13 +62,50 @@ SCANT_DETAIL_NOINLINE void product_of(const Product& p) {
   }
 }
 
+template <class Unit>
+void multiply_on_amx(int64_t height, const Product& p);
+
 // For i below `height`, which is whole vectors and at most tile_rows.
 template <class Math, int Vectors = tile_vectors>
 SCANT_DETAIL_INLINE void multiply(int64_t height, const Product& p) {
-  if constexpr (Vectors > 1) {
-    if (height < Vectors * lanes) return multiply<Math, Vectors - 1>(height, p);
+  if constexpr (on_amx<Math>) {
+    multiply_on_amx<typename Math::Unit>(height, p);
+  } else {
+    if constexpr (Vectors > 1) {
+      if (height < Vectors * lanes) return multiply<Math, Vectors - 1>(height, p);
+    }
+    product_of<Math, Vectors>(p);
   }
-  product_of<Math, Vectors>(p);
+}
+
+// Whole tiles go to AMX, and ragged edges to the vectors, so nothing past the operands is read. A tile's rows must run
+// along the depth, so those of v are transposed first.
+template <class Unit>
+SCANT_DETAIL_NOINLINE void multiply_on_amx(int64_t height, const Product& p) {
+  constexpr int64_t max_depth = panel_keys / 2;
+  const bool transposes = p.w_depth_step != 1;
+  const bool fits = p.depth % amx_size == 0 && (!transposes || (p.depth <= max_depth && p.w_col_step == 1));
+  const int64_t whole = fits ? p.cols & -amx_size : 0;
+  alignas(cache_line) float transit[2 * amx_size * max_depth];
+  for (int64_t col = 0; col < whole; col += 2 * amx_size) {
+    const int64_t cols = min(2 * amx_size, whole - col);
+    TileOperands at{p.x, p.x_step, p.w + col * p.w_col_step, p.w_col_step, 1, p.depth};
+    if (transposes) {
+      for (int64_t d = 0; d < p.depth; d += lanes)
+        transpose_rows(at.words + d * p.w_depth_step, p.w_depth_step, cols, transit + d, max_depth);
+      at.words = transit;
+      at.word_row_step = max_depth;
+    }
+    prefetch_bytes(p.ahead, 4 * p.ahead_words * col / whole, 4 * p.ahead_words * cols / whole);
+    multiply_tiles<Unit, TileType::bf16, TileType::bf16>(at, cols, height / lanes,
+                                                         FloatSums{p.sums + col * p.sums_step, p.sums_step, p.keep});
+  }
+  if (whole == p.cols) return;
+  Product rest = p;
+  rest.w += whole * p.w_col_step;
+  rest.cols -= whole;
+  rest.sums += whole * p.sums_step;
+  multiply<Bf16Math>(height, rest);
 }
 
 // The height of the tile that starts at `first`, out of `count`.

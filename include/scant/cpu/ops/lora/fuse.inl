@@ -215,7 +215,7 @@ Status fuse(const ContextState& state, const LoraFuseProblem& p, uint8_t* scratc
                                 ? DenseFuse{transposed(p.w), transposed(p.fused), a, b, p.slot.scale}
                                 : DenseFuse{p.w, p.fused, transposed(b), transposed(a), p.slot.scale};
   auto* kernel = fuse_blocks<F32Fuse>;
-  if constexpr (has_features(Features, cpu_avx512_bf16)) {
+  if constexpr (has_features(Features, cpu_bf16_dot)) {
     if (by_rows.is_all_bf16()) kernel = fuse_blocks<Bf16Fuse<Bf16Math>>;
   }
   if (p.w.cols != 0) kernel(state.executor(), by_rows, scratch);
