@@ -98,5 +98,30 @@ TEST_P(Graph, ReplaysAQuantizerOnNewInput) {
   }
 }
 
+TEST_P(Graph, ReadsTheIdsOfAGatherAtEachReplay) {
+  Target on = machine();
+  const Matrix x = random_matrix(nvfp4, 3, 48, 1);
+  const Grid values = dequantize_by_definition(x, DType::f32);
+  Grid id(DType::i32, 1, 1);
+  const Grid y(DType::f32, 1, 48);
+  const Operand table = x.operand_on(on);
+  const View ids = on.place(id).at(0);
+  const MutView to = on.place_output(y);
+  const Context ctx = on.context();
+  Status captured;
+  const int64_t before = on.slow_calls();
+  const auto replay =
+      machine().fixture().capture(machine().stream(), [&] { captured = gather_rows(ctx, table, ids, to); });
+  ASSERT_TRUE(succeeded(captured));
+  EXPECT_EQ(on.slow_calls(), before);
+  for (const uint32_t row : {2U, 0U}) {
+    id.fill(row);
+    on.upload();
+    replay();
+    ASSERT_TRUE(succeeded(on.finish(ctx, {})));
+    for (int64_t k = 0; k < 48; ++k) EXPECT_EQ(y.get(0, k), values.get(row, k));
+  }
+}
+
 }  // namespace
 }  // namespace scant::test

@@ -66,6 +66,12 @@ std::vector<OpOnViews> ops_of_every_target() {
          return dequantize(ctx, or_throw(scaled(nvfp4, v[1], v[2], v[3])), v[0]);
        },
        false},
+      {"gather_rows",
+       {f32_out({2, 32}), fp4, fp4_scales, f32_in({1}), i32_in({2})},
+       [](const Context& ctx, const Views& v) {
+         return gather_rows(ctx, or_throw(scaled(nvfp4, v[1], v[2], v[3])), v[4], v[0]);
+       },
+       false},
       {"cast",
        {f32_out({8}), {DType::f16, {8}}},
        [](const Context& ctx, const Views& v) { return cast(ctx, v[1], v[0]); },

@@ -29,7 +29,7 @@ inline Status apply_lora(const ContextState& /*state*/, const LoraProblem& p, ui
       double term = slot.c.data != nullptr ? value_at(slot.c_matrix(), 0, n) : 0;
       for (int64_t j = 0; j < slot.rank; ++j) term += hidden[j] * value_at(b, j, n);
       double sum = static_cast<double>(p.strength) * static_cast<double>(slot.scale) * term;
-      if (embeds) sum += value_at(p.embeddings, token, n);
+      if (embeds) sum += static_cast<double>(dequantized_value(p.embeddings, token, n));
       if (p.accumulate) sum += value_at(as_input(p.y), m, n);
       write_value(p.y, m, n, static_cast<float>(sum));
     }

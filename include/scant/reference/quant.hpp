@@ -14,6 +14,11 @@ inline float scale_value(const Matrix& m, int64_t r, int64_t k) {
   return m.is_dense() ? 1.0F : read_float(m.format.scale, m.scale_at(r, m.group_of(k)));
 }
 
+inline float dequantized_value(const Matrix& m, int64_t r, int64_t k) {
+  const volatile float factor = scale_value(m, r, k) * m.global();  // or -ffast-math would regroup
+  return code_value(m, r, k) * factor;
+}
+
 inline void cast(const Executor& /*executor*/, const CastProblem& p) {
   for (int64_t r = 0; r < p.x.rows; ++r) {
     for (int64_t k = 0; k < p.x.cols; ++k) write_value(p.y, r, k, code_value(p.x, r, k), p.saturate);
@@ -21,11 +26,8 @@ inline void cast(const Executor& /*executor*/, const CastProblem& p) {
 }
 
 inline void dequantize(const Executor& /*executor*/, const DequantizeProblem& p) {
-  for (int64_t r = 0; r < p.x.rows; ++r) {
-    for (int64_t k = 0; k < p.x.cols; ++k) {
-      const volatile float factor = scale_value(p.x, r, k) * p.x.global();  // or -ffast-math would regroup
-      write_value(p.y, r, k, code_value(p.x, r, k) * factor);
-    }
+  for (int64_t r = 0; r < p.y.rows; ++r) {
+    for (int64_t k = 0; k < p.y.cols; ++k) write_value(p.y, r, k, dequantized_value(p.x, p.source_of(r), k));
   }
 }
 

@@ -170,8 +170,10 @@ TEST_P(Allocation, NoneWithAGptqLayer) {
     EXPECT_EQ(allocations_in([&] { return layer.uncropped().status(); }), 0);
     const Operand sorted = run_repack(target(), layer.operand());
     const Grid y(DType::f32, layer.rows, layer.cols);
+    const std::vector<int32_t> ids(131, 7);
     for (const Operand& w : {layer.operand(), sorted}) {
       EXPECT_EQ(allocations_in([&] { return dequantize(ctx, w, y.view(), {backend}); }), 0);
+      EXPECT_EQ(allocations_in([&] { return gather_rows(ctx, w, view(ids, {layer.rows}), y.view(), {backend}); }), 0);
       for (const int64_t m : {1, 5}) {
         expect_no_allocation(target(), pool.executor(), random_matrix(bf16, m, layer.cols, 1).operand(), w, {});
       }

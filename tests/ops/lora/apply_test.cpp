@@ -5,7 +5,7 @@
 
 #include "scant/exceptions.hpp"
 #include "support/executors.hpp"
-#include "support/gptq_layer.hpp"
+#include "support/gptq_oracle.hpp"
 #include "support/lora_problems.hpp"
 #include "support/matrix.hpp"
 #include "support/random.hpp"
@@ -290,6 +290,37 @@ TEST_P(LoraApply, AdaptsAnEmbedding) {
       EXPECT_TRUE(is_applied(call.result(), p, lora_share(target(), p)));
     }
   }
+}
+
+// `values` is the table in f32. Rounding its rows to y's type first would miss the bound.
+void expect_embeds(const Target& target, const Operand& table, const Grid& values, DType dtype) {
+  AdaptedRows p = random_rows(values.rows(), values.cols(), {3, 20}, {2, 7, 2}, dtype);
+  p.before = Grid(DType::f32, p.x.rows(), values.cols());
+  p.x.fill(0);
+  std::vector<int32_t> tokens;
+  for (int m = 0; m < p.x.rows(); ++m) {
+    const int32_t token = tokens.emplace_back((7 * m + 10) % 11);
+    p.x.set_value(m, token, 1);
+    for (int64_t n = 0; n < values.cols(); ++n) p.before.set(m, n, values.get(token, n));
+  }
+  PlacedRows call(target, p, Grid(dtype, p.x.rows(), values.cols()));
+  const View given = indices_on(call.target, tokens).reshaped({p.x.rows(), 1});
+  EXPECT_TRUE(succeeded(call.target.run(call.workspace_bytes(), [&](const Context& ctx) {
+    return embed_lora(ctx, given, table, call.batch(), call.y, call.options);
+  })));
+  EXPECT_TRUE(is_applied(call.result(), p)) << table.layout();
+}
+
+TEST_P(LoraApply, AdaptsAQuantizedEmbeddingAndRoundsOnce) {
+  for (const Layout layout : {fp8_per_row, comfy_nvfp4, int8_per_group(32)}) {
+    const Matrix table = random_matrix(layout, 11, 70, 1);
+    const Operand placed = table.operand_on(target());
+    expect_embeds(target(), placed, dequantize_by_definition(table, DType::f32), DType::bf16);
+  }
+  const PlainLayer layer = random_layer({GptqFormat::gptq, 4, 64}, 11, 530, Grouping::shuffled);
+  const Operand stored = layer.packed().operand_on(target());
+  for (const Operand& table : {stored, run_repack(target(), stored)})
+    expect_embeds(target(), table, dequantize_by_definition(layer, DType::f32), DType::f16);
 }
 
 // An adapter file gives an empty slot for each module that it leaves alone.

@@ -97,7 +97,7 @@ TEST_F(LoraRefusal, OfShapesAndOptions) {
   EXPECT_EQ(explain(ctx, Ops::lora)->backend, "cpu");
   const View embeddings = w.view().transposed();
   EXPECT_TRUE(
-      refused(embed_lora(ctx, view(ids, {3}), embeddings, slots[0], y.view()), "tokens holds -1, but an index"));
+      refused(embed_lora(ctx, view(ids, {3}), embeddings, slots[0], y.view()), "tokens holds -1 at [1], but an index"));
   ids[1] = 32;
   EXPECT_TRUE(refused(embed_lora(ctx, view(ids, {3}), embeddings, slots[0], y.view()), "tokens holds 32"));
 }

@@ -140,9 +140,9 @@ TEST_F(QuantRefusal, DequantizeIntoTheWrongOutput) {
   EXPECT_TRUE(refused(dequantize(ctx(), x.operand(), out(DType::e4m3, {4, 32})), "format"));
 }
 
-TEST_F(QuantRefusal, DequantizeOfCodesWithNoScalesOrOfAWholeStack) {
+TEST_F(QuantRefusal, DequantizeOfCodesWithNoScalesOrOfAStackIntoOneMatrix) {
   EXPECT_TRUE(refused(dequantize(ctx(), in(DType::e4m3, {4, 32}), out(DType::f32, {4, 32})), "scaled()"));
-  EXPECT_TRUE(refused(dequantize(ctx(), in(DType::f16, {2, 4, 32}), out(DType::f32, {4, 32})), "expert"));
+  EXPECT_TRUE(refused(dequantize(ctx(), in(DType::f16, {2, 4, 32}), out(DType::f32, {4, 32})), "must be [2, 4, 32]"));
 }
 
 TEST_F(QuantRefusal, SwizzleOfF32Scales) {

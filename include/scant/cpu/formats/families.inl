@@ -24,7 +24,7 @@ inline void widen(const Matrix& m, const Piece& piece, Fold fold, float* out) {
       break;
     case Family::fp4: return widen_as<E2m1Decoder>(m, piece, fold, out);
     case Family::integer: return widen_as<Int8Decoder>(m, piece, fold, out);
-    case Family::gptq: break;  // it is transposed, so only a LineReader decodes it
+    case Family::gptq: return widen_gptq(m, piece, out);  // always with its scales
   }
   for (int64_t i = 0; i < piece.count; ++i) write(out + i, f32_nan);
 }

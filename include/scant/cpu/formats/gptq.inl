@@ -1,6 +1,34 @@
 // Decoders and the encoder of GPTQ. qweight lies with N innermost, so vectors lie across the rows of w, and nothing is
 // summed across lanes.
 
+// Packed words that lie `step` apart. `offset` is added to each as it is read.
+struct WordSequence {
+  const uint8_t* first;
+  int64_t step;
+  int64_t count;
+  uint32_t offset;
+};
+
+// Vectors lie along the sequence, and each word is broadcast. Words past its end count as 0.
+SCANT_DETAIL_INLINE void unpack_sequence(int kind, const WordSequence& words, int64_t blocks, uint32_t* out) {
+  const int bits = bits_of_kind(kind);
+  for (int64_t i = 0; i < blocks * block_codes; i += lanes) store(out + i, I{});
+  for (int64_t j = 0; j < bits; ++j) {
+    const WordShares& shares = block_tables.of[kind].shares[j];
+    for (int64_t v = 0; v < block_codes; v += lanes) {
+      if ((shares.codes >> v & ((1U << lanes) - 1)) == 0) continue;
+      const I down = load<I>(shares.down + v);
+      const I mask = load<I>(shares.mask + v);
+      const I up = load<I>(shares.up + v);
+      uint32_t* to = out + v;
+      for (int64_t i = j; i < words.count; i += bits, to += block_codes) {
+        const I word = splat_u32(read<uint32_t>(words.first + i * words.step) + words.offset);
+        store(to, load<I>(to) | (word >> down & mask) << up);
+      }
+    }
+  }
+}
+
 // The zero points of one group, from a column that is a multiple of 32. Fills whole blocks of `out`.
 SCANT_DETAIL_NOINLINE inline void load_zeros(const Matrix& w, int64_t group, int64_t col, int64_t cols, uint32_t* out) {
   if (w.strip_step != 0) {
@@ -14,21 +42,7 @@ SCANT_DETAIL_NOINLINE inline void load_zeros(const Matrix& w, int64_t group, int
   const uint8_t* first = w.zeros + group * w.zeros_group_step + col / block_codes * layout.bits * step;
   const int64_t blocks = ceil_div(cols, block_codes);
   const int64_t words = min(blocks * layout.bits, (w.stored_rows - col) * layout.bits / 32);
-  const uint32_t offset = zeros_word_offset(layout);
-  for (int64_t i = 0; i < blocks * block_codes; i += lanes) store(out + i, I{});
-  for (int64_t j = 0; j < layout.bits; ++j) {
-    const WordShares& shares = block_tables.of[kind_of(w.format)].shares[j];
-    for (int64_t v = 0; v < block_codes; v += lanes) {
-      if ((shares.codes >> v & ((1U << lanes) - 1)) == 0) continue;
-      const I down = load<I>(shares.down + v);
-      const I mask = load<I>(shares.mask + v);
-      const I up = load<I>(shares.up + v);
-      uint32_t* to = out + v;
-      for (int64_t word = j; word < words; word += layout.bits, to += block_codes) {
-        store(to, load<I>(to) | (splat_u32(read<uint32_t>(first + word * step) + offset) >> down & mask) << up);
-      }
-    }
-  }
+  unpack_sequence(kind_of(w.format), {first, step, words, zeros_word_offset(layout)}, blocks, out);
   if (zeros_field_offset(layout) == 0) return;
   for (int64_t i = 0; i < blocks * block_codes; i += lanes) store(out + i, (load<I>(out + i) + 1U) & 7U);
 }
@@ -64,6 +78,50 @@ inline void load_codes(const Matrix& w, int64_t k, int64_t col, int64_t cols, ui
       store(out + i, part.to == 0 ? bits : bits | load<I>(out + i));
     }
   }
+}
+
+// The codes of a piece of one row, which starts a block. Fills whole blocks, unless the inputs are sorted.
+inline void load_row_codes(const Matrix& w, const Piece& piece, uint32_t* out) {
+  const int kind = kind_of(w);
+  if (w.sorted.length == 0) {
+    const int64_t blocks = ceil_div(piece.count, block_codes);
+    const uint8_t* first = block_words(w, piece.k / block_codes, piece.row);
+    return unpack_sequence(kind, {first, w.col_step, blocks * w.format.bits, 0}, blocks, out);
+  }
+  const uint8_t* row = block_words(w, 0, piece.row);
+  for (int64_t i = 0; i < piece.count; ++i) {
+    const int64_t at = w.sorted.position[piece.k + i];
+    out[i] = code_of_block(row + at / block_codes * w.format.bits * w.col_step, w.col_step,
+                           block_tables.of[kind].parts[at % block_codes]);
+  }
+}
+
+// widen() for a piece that starts a block. It runs across the stored order, so it suits only a few rows.
+SCANT_DETAIL_NOINLINE inline void widen_gptq(const Matrix& w, const Piece& piece, float* out) {
+  // Scattered groups come back many times, so their grids are cached by the low bits of their index.
+  constexpr int64_t cached_grids = 128;
+  struct Grid {
+    int64_t group = -1;
+    uint32_t zero = 0;
+    float scale = 0;
+  } grids[cached_grids];
+  // Each run of one group is written in whole vectors, and the next overwrites the excess.
+  uint32_t codes[chunk + lanes] = {};
+  float values[chunk + lanes];
+  load_row_codes(w, piece, codes);
+  const bool scattered = w.g_idx != nullptr;
+  const int64_t size = w.format.block_cols;
+  for (int64_t i = 0; i < piece.count;) {
+    const int64_t group = w.group_of(piece.k + i);
+    Grid& grid = grids[group & (cached_grids - 1)];
+    if (grid.group != group)
+      grid = {group, gptq_zero(w, piece.row, group), read_float(w.format.scale, w.scale_at(piece.row, group))};
+    const int64_t end = scattered ? i + 1 : min(size == 0 ? piece.count : (group + 1) * size - piece.k, piece.count);
+    for (int64_t j = i; j < end; j += lanes) store(values + j, to_float(load<I>(codes + j) - grid.zero) * grid.scale);
+    i = end;
+  }
+  std::memcpy(out, values, static_cast<std::size_t>(4 * piece.count));
+  std::memset(out + piece.count, 0, static_cast<std::size_t>(4 * (pad_to(piece.count, float_step) - piece.count)));
 }
 
 // The words of one block of codes, for at most a chunk of columns.

@@ -129,6 +129,12 @@ SCANT_DETAIL_DEVICE Fragment<> load_values(const Matrix& m, int64_t r, int64_t k
   return values;
 }
 
+// The same with all scales, as dequantize() multiplies them. Row r exists.
+SCANT_DETAIL_DEVICE Fragment<> load_dequantized(const Matrix& m, int64_t r, int64_t k, uint64_t* error_word) {
+  const float outer = m.format.has_row_scales() ? load_scale(m, r, 0) : load_f32_or_one(m.global_scale);
+  return load_values(m, r, k, outer, error_word);
+}
+
 // Returns visit(decoder), for a weight that the tensor cores take. The decoder works in `Half` if that has the range
 // for the format's scales, and otherwise in bf16.
 template <class Half, class Visit>

@@ -15,6 +15,7 @@ enum class Fault : uint32_t {
   global_scale,
   input_scale,
   g_idx,
+  row_id,
   code,  // its low 32 bits
   slot_id,
   slot,  // its index
@@ -40,6 +41,8 @@ inline Status status_of_error_word(uint64_t word) {
     case Fault::g_idx:
       return refuse("matmul or dequantize", "g_idx holds ", index,
                     ", but must be from 0 to the number of groups less 1");
+    case Fault::row_id:
+      return refuse("gather_rows", "ids holds ", index, ", but each must be the index of a row of the table");
     case Fault::code: return refuse("pack", "codes holds a code out of range, ", index, ", but each must fit in bits");
     case Fault::slot_id:
       return refuse("lora", "ids holds the index ", index, ", but each must be -1 or that of a slot in the table");

@@ -51,9 +51,13 @@ inline Result<GptqStorage> checked_storage(const char* op, GptqLayout layout, in
 inline Result<GptqStorage> check_quantize_inputs(Device device, const View& x, GptqLayout layout) {
   const char* op = "quantize";
   SCANT_DETAIL_TRY(check_input(op, "x", x, device));
-  SCANT_DETAIL_TRY(check_matrix(op, "x", x));
+  SCANT_DETAIL_TRY(check_matrix_or_stack(op, "x", x));
   SCANT_DETAIL_TRY(check_wide(op, "x", x));
-  return checked_storage(op, layout, x.shape()[0], x.shape()[1]);
+  Result<GptqStorage> one = checked_storage(op, layout, matrix_shape(x)[0], matrix_shape(x)[1]);
+  if (!one.ok()) return one;
+  const Matrices matrices(x);
+  return GptqStorage{matrices.whole(one->qweight_shape), matrices.whole(one->qzeros_shape),
+                     matrices.whole(one->scales_shape)};
 }
 
 inline Status check_quantize_outputs(Device device, const View& x, const GptqStorage& need, const GptqOutputs& out) {
@@ -72,16 +76,18 @@ inline Status check_quantize_outputs(Device device, const View& x, const GptqSto
   return {};
 }
 
-// Names the first weight that no scale can reach.
-SCANT_DETAIL_COLD inline Status refuse_weight(const Matrix& x, DType scale_dtype, int bits) {
+// Names the first weight of matrix i that no scale can reach.
+SCANT_DETAIL_COLD inline Status refuse_weight(const View& all, int64_t i, DType scale_dtype, int bits) {
+  const Matrix x = matrix_of(Matrices(all).share(all, i));
   const float limit = largest_weight(scale_dtype, bits);
   for (int64_t n = 0; n < x.rows; ++n) {
     for (int64_t k = 0; k < x.cols; ++k) {
       const float value = read_float(x.format.element, x.at(n, k));
       if (magnitude_of(value) <= bits_of(limit)) continue;
+      const Dims at = all.rank() == 3 ? Dims{i, n, k} : Dims{n, k};
       if (magnitude_of(value) >= f32_infinity)
-        return refuse("quantize", "x", Dims{n, k}, " is ", value, ", but GPTQ holds only finite weights");
-      return refuse("quantize", "x", Dims{n, k}, " is ", value, ", but ", bits, " bits with ", scale_dtype,
+        return refuse("quantize", "x", at, " is ", value, ", but GPTQ holds only finite weights");
+      return refuse("quantize", "x", at, " is ", value, ", but ", bits, " bits with ", scale_dtype,
                     " scales hold magnitudes up to ", limit,
                     scale_dtype == DType::f16 ? "; give quantize() scales of bf16 or f32" : "");
     }
@@ -98,7 +104,8 @@ inline Result<GptqStorage> gptq_storage(GptqLayout layout, int64_t n, int64_t k)
 
 // Quantizes x [N, K], in f32, f16 or bf16, into the caller's memory; the padding gets weights of zero. A scale is
 // rounded up to the dtype of out.scales, and each code is the nearest under that scale. A weight that is not finite, or
-// that would overflow its scale, is refused before anything is written.
+// that would overflow its scale, is refused before anything is written. A stack [E, N, K] needs outputs that all have
+// that leading axis.
 inline Status quantize(const Context& ctx, const View& x, GptqLayout layout, const GptqOutputs& out,
                        const GptqQuantizeOptions& options = {}) {
   using namespace detail;
@@ -109,10 +116,16 @@ inline Status quantize(const Context& ctx, const View& x, GptqLayout layout, con
   const auto kernels = prepare_gptq("quantize", ctx, options.backend);
   if (!kernels.ok() || out.scales.size() == 0) return kernels.status();
   const Executor& executor = state_of(ctx).executor();
-  if (x.size() != 0 && !(*kernels)->values_fit(executor, matrix_of(x), largest_weight(out.scales.dtype(), layout.bits)))
-    return refuse_weight(matrix_of(x), out.scales.dtype(), layout.bits);
-  (*kernels)->quantize(executor, {matrix_of(x), matrix_of(out.qweight), matrix_of(out.qzeros), matrix_of(out.scales),
-                                  layout, options.symmetric});
+  const Matrices matrices(x);
+  const auto share = [&](const auto& v, int64_t i) { return matrix_of(matrices.share(v, i)); };
+  for (int64_t i = 0; i < matrices.count() && x.size() != 0; ++i) {
+    if (!(*kernels)->values_fit(executor, share(x, i), largest_weight(out.scales.dtype(), layout.bits)))
+      return refuse_weight(x, i, out.scales.dtype(), layout.bits);
+  }
+  for (int64_t i = 0; i < matrices.count(); ++i) {
+    (*kernels)->quantize(executor, {share(x, i), share(out.qweight, i), share(out.qzeros, i), share(out.scales, i),
+                                    layout, options.symmetric});
+  }
   return {};
 }
 
@@ -129,7 +142,7 @@ inline Result<Quantized> quantized(const Context& ctx, const View& x, GptqLayout
   SCANT_DETAIL_TRY(allocate_zeros(parts.scale, DType::f16, need->scales_shape));
   const GptqOutputs out{parts.data.view(), parts.extra.view(), parts.scale.view()};
   SCANT_DETAIL_TRY(quantize(ctx, x, layout, out, options));
-  return owning(*gptq(layout, out.qweight, out.qzeros, out.scales)->cropped(x.shape()[0], x.shape()[1]),
+  return owning(*gptq(layout, out.qweight, out.qzeros, out.scales)->cropped(matrix_shape(x)[0], matrix_shape(x)[1]),
                 std::move(parts));
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "scant/ops/lora/call.hpp"
+#include "scant/ops/quant/gather.hpp"
 
 namespace scant {
 
@@ -30,31 +31,16 @@ inline Status apply_lora(const Context& ctx, const View& x, const Operand& w, co
   return detail::LoraCall{"apply_lora", ctx, x, detail::state_of(batch), y, options, true, &w}.run();
 }
 
-// y = embeddings[token] + strength * scale * (A[token] B + C), rounded once, for i32 tokens [N, ...] and dense
-// embeddings [in, out].
-inline Status embed_lora(const Context& ctx, const View& tokens, const View& embeddings, const LoraBatch& batch,
+// y = embeddings[token] + strength * scale * (A[token] B + C), rounded once, for i32 tokens [N, ...] and any
+// embeddings [in, out] that gather_rows() takes.
+inline Status embed_lora(const Context& ctx, const View& tokens, const Operand& embeddings, const LoraBatch& batch,
                          const MutView& y, const LoraOptions& options = {}) {
   using namespace detail;
   const char* op = "embed_lora";
-  SCANT_DETAIL_TRY(check_input(op, "tokens", tokens, ctx.device()));
-  if (tokens.dtype() != DType::i32 || tokens.rank() < 1 || tokens.rank() == Dims::max_rank) {
-    return refuse(op, "tokens has dtype ", tokens.dtype(), " and shape ", tokens.shape(),
-                  ", but must be i32 with 1 to 7 axes");
-  }
-  SCANT_DETAIL_TRY(check_input(op, "embeddings", embeddings, ctx.device()));
-  SCANT_DETAIL_TRY(check_matrix(op, "embeddings", embeddings));
-  SCANT_DETAIL_TRY(check_wide(op, "embeddings", embeddings));
-  SCANT_DETAIL_TRY(check_output(op, "y", y, ctx.device()));
-  SCANT_DETAIL_TRY(check_wide(op, "y", y));
-  Dims shape = tokens.shape();
-  Dims strides = tokens.strides();
-  shape.push_back(embeddings.shape()[1]);
-  SCANT_DETAIL_TRY(check_shape(op, "y", y, shape));
-  if (ctx.device().kind() == DeviceKind::cpu) SCANT_DETAIL_TRY(check_tokens(op, tokens, embeddings.shape()[0]));
-  shape[tokens.rank()] = 1;
-  strides.push_back(1);
-  const View column = view(tokens.data(), DType::i32, shape, strides).on(tokens.device());
-  return LoraCall{op, ctx, column, state_of(batch), y, options, false, nullptr, &embeddings}.run();
+  const Result<View> column = check_look_up(op, "embeddings", embeddings, "tokens", tokens, y, ctx.device());
+  if (!column.ok()) return column.status();
+  if (tokens.rank() == 0) return refuse(op, "tokens has shape [], but needs a first axis of items");
+  return LoraCall{op, ctx, *column, state_of(batch), y, options, false, nullptr, &embeddings}.run();
 }
 
 // The workspace for add_lora(), or for apply_lora() with no base. It holds for these or fewer rows, for any ids and

@@ -19,7 +19,7 @@ class LoraCall {
   const LoraOptions& options;
   bool adds;
   const Operand* base = nullptr;
-  const View* embeddings = nullptr;
+  const Operand* embeddings = nullptr;
 
   // Checks all but values and overlaps, and finds the back end. x and y are already checked.
   Status prepare(Plan& plan) const {
@@ -142,7 +142,7 @@ class LoraCall {
   }
 
   BatchShape shape() const {
-    const int64_t in = embeddings != nullptr ? embeddings->shape()[0] : last_size(x);
+    const int64_t in = embeddings != nullptr ? embeddings->rows() : last_size(x);
     return {x.shape()[0], in, last_size(y), adds, base != nullptr, options.scaled_x.present()};
   }
 

@@ -190,20 +190,4 @@ inline Status check_rows(const char* op, const View& x, const View& y, Device de
   return refuse(op, "x has shape ", x.shape(), " and y ", y.shape(), ", but they may differ only in the last size");
 }
 
-// The tokens [N, ...] of an embedding with this many rows.
-inline Status check_tokens(const char* op, const View& tokens, int64_t vocabulary) {
-  if (tokens.size() == 0) return {};
-  if (tokens.rank() > 1) {
-    for (int64_t i = 0; i < tokens.shape()[0]; ++i) SCANT_DETAIL_TRY(check_tokens(op, tokens.at(i), vocabulary));
-    return {};
-  }
-  const int64_t step = byte_step(tokens, 0);
-  for (int64_t i = 0; i < tokens.shape()[0]; ++i) {
-    const auto token = read<int32_t>(static_cast<const uint8_t*>(tokens.data()) + i * step);
-    if (token < 0 || token >= vocabulary)
-      return refuse(op, "tokens holds ", token, ", but an index must be at least 0 and below ", vocabulary);
-  }
-  return {};
-}
-
 }  // namespace scant::detail

@@ -54,7 +54,7 @@ struct LoraProblem {
   RowAdapters adapters;
   float strength = 1;
   bool accumulate = false;
-  // For embed(): [in, out]. Then y[m] = embeddings[x[m]] + strength * scale * (A[x[m]] B + C).
+  // For embed(): [in, out], in any format. Then y[m] = embeddings[x[m]] + strength * scale * (A[x[m]] B + C).
   Matrix embeddings;
 };
 

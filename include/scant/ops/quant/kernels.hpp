@@ -30,6 +30,12 @@ struct QuantizeProblem {
 struct DequantizeProblem {
   Matrix x;
   MutMatrix y;
+  // Null, or the row of x for each row of y: i32, at any alignment. Only on the host are they checked.
+  const uint8_t* ids = nullptr;
+  int64_t id_step = 0;
+
+  // On the host.
+  int64_t source_of(int64_t row) const { return ids != nullptr ? read<int32_t>(ids + row * id_step) : row; }
 };
 
 // Each is a grid of bytes. The swizzled one is contiguous.

@@ -86,15 +86,29 @@ inline void join_segments(const LoraSlab& slab, const LoraTask& task, int64_t ra
   }
 }
 
+// sums = sums * factor + a piece of a quantized embedding, which leaves the output writer only the rounding.
+SCANT_DETAIL_NOINLINE inline void add_embedding(const Matrix& table, const Piece& piece, float factor, float* sums) {
+  alignas(cache_line) float values[chunk];
+  for (int64_t k = 0; k < piece.count; k += chunk) {
+    const int64_t count = min(chunk, piece.count - k);
+    widen(table, {piece.row, piece.k + k, count}, Fold::all, values);
+    for (int64_t i = 0; i < count; i += lanes)
+      store(sums + k + i, multiply_add(load<F>(sums + k + i), splat(factor), load<F>(values + i)));
+  }
+}
+
 inline void expand(const LoraSlab& slab, const LoraTask& task, int64_t /*part*/, int64_t begin, int64_t end,
                    const LoraWorker& worker) {
   const LoraProblem& p = slab.p;
   const SlotState slot = slab.slot(task);
-  const Matrix addend = p.accumulate ? as_input(p.y) : p.embeddings;
+  const bool decodes = !p.embeddings.is_dense();
+  Matrix addend = decodes ? Matrix() : p.embeddings;
+  if (p.accumulate) addend = as_input(p.y);
+  const float factor = p.strength * slot.scale;
   OutputRow rows[lora_task_rows];
   for (int64_t r = 0; r < task.rows; ++r) {
     const int64_t row = slab.row(task.first + r);
-    rows[r] = {row, p.embeddings.rows != 0 ? read<int32_t>(p.x.at(row, 0)) : row, p.strength * slot.scale};
+    rows[r] = {row, p.embeddings.rows != 0 ? read<int32_t>(p.x.at(row, 0)) : row, decodes ? 1.0F : factor};
   }
   join_segments(slab, task, slot.rank, task.rows > 1 ? lora_task_rows : 1, worker.left);
   const Matrix b = slot.b_matrix();
@@ -109,6 +123,7 @@ inline void expand(const LoraSlab& slab, const LoraTask& task, int64_t /*part*/,
     }
     start_sums(slot.c, col, cols, worker.sums);
     if (slot.rank != 0) add_row_product(lines, {0, slot.rank, col, col + cols}, worker.left, worker.sums);
+    if (decodes) add_embedding(p.embeddings, {rows[0].addend, col, cols}, factor, worker.sums);
     OutputWriter(p.y, addend).write({rows, 1, col, cols, worker.sums});
   }
 }

@@ -102,9 +102,9 @@ class LoraSlab {
       const SlotState found = slot(all);
       if (!found.filled && p.accumulate) return;
       work += capped_product(all.rows * (found.rank + 1), p.x.cols + p.y.cols);
-      // Tiles are 6 or 12 rows tall.
-      const int64_t height =
-          all.rows < lora_tile_threshold ? 1 : round_up(ceil_div(all.rows, ceil_div(all.rows, lora_task_rows)), 12);
+      // Tiles are 6 or 12 rows tall. They read their addend in place, which a quantized embedding does not allow.
+      const bool by_rows = all.rows < lora_tile_threshold || !p.embeddings.is_dense();
+      const int64_t height = by_rows ? 1 : round_up(ceil_div(all.rows, ceil_div(all.rows, lora_task_rows)), 12);
       for (int64_t i = 0; i < all.rows; i += height)
         tasks_[count_++] = {all.first + i, min(height, all.rows - i), all.id};
     });

@@ -30,7 +30,24 @@ inline void dequantize_transposed(const DequantizeProblem& p, const Block& block
   }
 }
 
+// For rows that ids pick. The hardware cannot foresee the next one, so it is prefetched.
+inline void dequantize_listed(const DequantizeProblem& p, const Block& block) {
+  alignas(cache_line) float values[chunk];
+  const bool prefetches = !p.x.format.transposed && p.x.has_contiguous_rows();
+  for (int64_t r = block.row; r < block.row_end; ++r) {
+    const int64_t row = p.source_of(r);
+    const int64_t ahead = (p.source_of(min(r + 1, block.row_end - 1)) - row) * p.x.row_step;
+    for (int64_t k = block.col; k < block.col_end; k += chunk) {
+      const int64_t count = min(chunk, block.col_end - k);
+      if (prefetches) prefetch_bytes(p.x.at(row, k), ahead, stored_bytes(p.x.format.element, count));
+      widen(p.x, {row, k, count}, Fold::all, values);
+      write_dense_piece(values, p.y, {r, k, count});
+    }
+  }
+}
+
 inline void dequantize(const Executor& executor, const DequantizeProblem& p) {
+  if (p.ids != nullptr) return for_each_block(executor, as_input(p.y), dequantize_listed, p);
   if (!p.x.format.transposed) return cast(executor, {p.x, p.y});
   for_each_block(executor, p.x.rows, p.x.cols, max_transposed_rows, 4 * chunk, dequantize_transposed, p);
 }

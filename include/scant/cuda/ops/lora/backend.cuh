@@ -108,6 +108,7 @@ class LoraOps {
     next.in_place = p.accumulate;
     if (p.accumulate) next.old = elements_of(p.y);
     if (embeds) next.old = elements_of(p.embeddings);
+    next.table = p.embeddings;
     if (embeds) next.tokens = elements_of(p.x);
     // The factors of a product may be rounded to bf16 only if an input has 16 bits.
     const bool fast = size_of(p.x.format.element) == 2 && has_half_vectors(as_input(p.y)) &&

@@ -1,6 +1,7 @@
 // Both halves of an adapter for any dtypes and strides, and for embeddings. They round no factor.
 #pragma once
 
+#include "scant/cuda/formats/families.cuh"
 #include "scant/cuda/gemm/f32_tile.cuh"
 #include "scant/cuda/ops/lora/params.cuh"
 
@@ -53,6 +54,18 @@ SCANT_DETAIL_DEVICE int32_t source_of(const UpdateParams& p, int32_t row) {
   return -1;
 }
 
+// The old values from column n on, of which `count` exist. Formats decode whole fragments, so four threads repeat one.
+SCANT_DETAIL_DEVICE Fragment<4> load_old(const UpdateParams& p, int32_t source, int n, int count) {
+  Fragment<4> old{};
+  if (p.old.data == nullptr || source < 0 || count <= 0) return old;
+  if (p.table.is_dense()) return load_fragment<4>(p.old, source, n, count);
+  const Fragment<> values = load_dequantized(p.table, source, n & -fragment_length, p.error_word);
+  SCANT_DETAIL_CUDA_UNROLL
+  for (int i = 0; i < fragment_length; ++i)
+    old.at[i % 4] = (i & -4) == n % fragment_length ? values.at[i] : old.at[i % 4];
+  return old;
+}
+
 template <int = 0>
 SCANT_DETAIL_KERNEL(lora_threads, 2)
 update_f32_kernel(const UpdateParams p) {
@@ -86,8 +99,7 @@ update_f32_kernel(const UpdateParams p) {
         const int32_t row = p.segments.row_at(segment, i);
         const int32_t source = source_of(p, row);
         const float scale = source >= 0 ? mul_rn(adapter.scale, p.strength) : as_float(f32_nan);
-        const Fragment<4> old =
-            load_fragment<4>(p.old, source, n, p.old.data != nullptr && source >= 0 ? block.end - n : 0);
+        const Fragment<4> old = load_old(p, source, n, block.end - n);
         write_outputs<4>(MatrixWriter{p.y, row, n}, [&](int e) {
           return ScaledSum{add_rn(tile.at[0].at[e], offsets.at[e]), scale, old.at[e]};
         });

@@ -167,6 +167,7 @@ struct UpdateParams {
   PartialSums sums;  // if it has parts, their total takes the place of `left`
   Factor old;        // without data, it is 0
   Factor tokens;     // with data, they choose the rows of `old`, and those of A in place of `left`
+  Matrix table;      // if it is quantized, it takes the place of `old`
   MutMatrix y;
   float strength = 1;
   bool in_place = false;  // so a row without an adapter needs no work

@@ -36,8 +36,10 @@ struct QuantOps {
   }
 
   static Status dequantize(const ContextState& state, const DequantizeProblem& p) {
-    return on_device("dequantize", state,
-                     [&](const Queue& queue) { return gpu::dequantize("dequantize", queue, p.x, p.y); });
+    const char* op = p.ids != nullptr ? "gather_rows" : "dequantize";
+    return on_device(op, state, [&](const Queue& queue) {
+      return p.ids != nullptr ? dequantize_any(op, queue, p) : gpu::dequantize(op, queue, p.x, p.y);
+    });
   }
 
   static Status swizzle(const ContextState& state, const SwizzleProblem& p) {

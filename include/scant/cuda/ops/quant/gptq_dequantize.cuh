@@ -4,26 +4,10 @@
 #include "scant/cuda/formats/gptq_in_place.hpp"
 #include "scant/cuda/formats/gptq_values.cuh"
 #include "scant/cuda/formats/staging.hpp"
-#include "scant/cuda/runtime/grid.cuh"
+#include "scant/cuda/ops/quant/dequantize_any.cuh"
 
 namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
-
-struct AnyLayerParams {
-  Matrix w;
-  MutMatrix y;
-  uint64_t* error_word;
-  GridMapping mapping;
-};
-
-// Lanes lie along N, as qweight does, and each writes a whole sector.
-template <int = 0>
-SCANT_DETAIL_KERNEL(GridMapping::threads, 4)
-dequantize_any_kernel(const AnyLayerParams p) {
-  const Coord coord = p.mapping.coord(block_index());
-  const int64_t k = coord.row * fragment_length;
-  store_wide(p.y, coord.col, k, load_gptq(p.w, coord.col, k, p.error_word));
-}
 
 struct AlignedLayerParams {
   Matrix w;
@@ -128,12 +112,9 @@ inline bool has_aligned_halves(const Matrix& w, const MutMatrix& y) {
 }
 
 // Where y is larger than w, it gets zeros.
-template <int = 0>
+template <int Lazy = 0>
 Status dequantize_gptq(const char* op, const Queue& queue, const Matrix& w, const MutMatrix& y) {
-  if (!has_aligned_halves(w, y)) {
-    const GridMapping mapping(ceil_div(y.cols, fragment_length), y.rows);
-    return launch(op, queue, dequantize_any_kernel<>, mapping.grid(), AnyLayerParams{w, y, queue.error_word, mapping});
-  }
+  if (!has_aligned_halves(w, y)) return dequantize_any<Lazy>(op, queue, {w, y});
   const int64_t size = w.format.block_cols;
   const int64_t along = ceil_div(y.cols, LayerTile::cols);
   return launch(
