@@ -104,14 +104,14 @@ TEST_P(Graph, ReadsTheIdsOfAGatherAtEachReplay) {
   const Grid values = dequantize_by_definition(x, DType::f32);
   Grid id(DType::i32, 1, 1);
   const Grid y(DType::f32, 1, 48);
-  const Operand table = x.operand_on(on);
+  const Operand rows = x.operand_on(on);
   const View ids = on.place(id).at(0);
   const MutView to = on.place_output(y);
   const Context ctx = on.context();
   Status captured;
   const int64_t before = on.slow_calls();
   const auto replay =
-      machine().fixture().capture(machine().stream(), [&] { captured = gather_rows(ctx, table, ids, to); });
+      machine().fixture().capture(machine().stream(), [&] { captured = gather_rows(ctx, rows, ids, to); });
   ASSERT_TRUE(succeeded(captured));
   EXPECT_EQ(on.slow_calls(), before);
   for (const uint32_t row : {2U, 0U}) {

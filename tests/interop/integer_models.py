@@ -1,4 +1,4 @@
-"""Integer models from compressed-tensors' own compressor. As a script it writes them with whichever release it finds."""
+"""Integer models from the compressor of compressed-tensors. As a script it uses whichever release it finds."""
 
 import sys
 from collections import OrderedDict
@@ -23,7 +23,10 @@ KINDS = {
     "bytes_asym": ("int-quantized", {"strategy": "channel", "symmetric": False}),
 }
 if compressed_tensors.__version__.startswith("0.17"):
-    KINDS["g_idx"] = ("pack-quantized", {"strategy": "group", "group_size": 32, "symmetric": False, "actorder": "group"})
+    KINDS["g_idx"] = (
+        "pack-quantized",
+        {"strategy": "group", "group_size": 32, "symmetric": False, "actorder": "group"},
+    )
 
 
 def calibrate(module: torch.nn.Module) -> None:

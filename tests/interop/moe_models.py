@@ -45,7 +45,9 @@ def model_types() -> list[str]:
     for name in sorted(CONFIG_MAPPING_NAMES.keys() & MODEL_MAPPING_NAMES.keys()):
         folder = model_type_to_module_name(name)
         source = Path(transformers.__file__).parent / "models" / folder / f"modeling_{folder}.py"
-        defines = source.exists() and re.search(r"@use_experts_implementation|class Llama4TextExperts", source.read_text())
+        defines = source.exists() and re.search(
+            r"@use_experts_implementation|class Llama4TextExperts", source.read_text()
+        )
         if defines and (name == folder or name.endswith("_text")):
             found[folder] = name
     return list(found.values())

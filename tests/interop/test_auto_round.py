@@ -2,7 +2,6 @@
 
 import pytest
 import tokenizers
-import torch
 import transformers
 from harness import relative_error, uneven
 

@@ -136,7 +136,9 @@ def test_integers_at_every_width(client, tmp_path, release):
     if release == "current":
         integer_models.save_all(tmp_path)
     elif old := os.environ.get("SCANT_OLD_COMPRESSED_TENSORS"):
-        subprocess.run([sys.executable, integer_models.__file__, tmp_path], env=os.environ | {"PYTHONPATH": old}, check=True)
+        subprocess.run(
+            [sys.executable, integer_models.__file__, tmp_path], env=os.environ | {"PYTHONPATH": old}, check=True
+        )
     else:
         pytest.skip("set SCANT_OLD_COMPRESSED_TENSORS to a folder that holds compressed-tensors 0.17.1")
     x = uneven(5, integer_models.K, 1)

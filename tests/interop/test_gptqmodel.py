@@ -139,7 +139,12 @@ def save_tokenizer(folder) -> None:
 def tiny_llama(folder, inner: int = K) -> transformers.LlamaForCausalLM:
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
-        hidden_size=64, intermediate_size=inner, num_hidden_layers=2, num_attention_heads=2, vocab_size=64, mlp_bias=True
+        hidden_size=64,
+        intermediate_size=inner,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        vocab_size=64,
+        mlp_bias=True,
     )
     model = transformers.LlamaForCausalLM(config).half().eval()
     for name, parameter in model.named_parameters():

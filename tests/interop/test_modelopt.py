@@ -25,7 +25,12 @@ X = uneven(3, K, 1)
 
 def export_model(folder, recipe, key_heads=2):
     config = transformers.LlamaConfig(
-        hidden_size=N, intermediate_size=K, num_hidden_layers=1, num_attention_heads=4, num_key_value_heads=key_heads, vocab_size=64
+        hidden_size=N,
+        intermediate_size=K,
+        num_hidden_layers=1,
+        num_attention_heads=4,
+        num_key_value_heads=key_heads,
+        vocab_size=64,
     )
     config.architectures = ["LlamaForCausalLM"]
     torch.manual_seed(0)

@@ -13,7 +13,13 @@ quark = pytest.importorskip("quark.torch")
 
 PREFIX = "model.layers.0.mlp.down_proj"
 N, K = 128, 256
-LAYOUTS = {"fp8": "e4m3 tensor", "ptpc_fp8": "e4m3 row", "int8": "i8 tensor", "mxfp4": "e2m1 1x32", "nvfp4": "e2m1 1x16"}
+LAYOUTS = {
+    "fp8": "e4m3 tensor",
+    "ptpc_fp8": "e4m3 row",
+    "int8": "i8 tensor",
+    "mxfp4": "e2m1 1x32",
+    "nvfp4": "e2m1 1x16",
+}
 
 
 @pytest.mark.parametrize("scheme", LAYOUTS)

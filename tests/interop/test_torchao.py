@@ -8,7 +8,16 @@ from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import MXTensor
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor, per_tensor_amax_to_scale
 from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
-from torchao.quantization import Float8Tensor, Int8Tensor, IntxUnpackedToInt8Tensor, MappingType, PerBlock, PerGroup, PerRow, PerTensor
+from torchao.quantization import (
+    Float8Tensor,
+    Int8Tensor,
+    IntxUnpackedToInt8Tensor,
+    MappingType,
+    PerBlock,
+    PerGroup,
+    PerRow,
+    PerTensor,
+)
 
 shapes = pytest.mark.parametrize("shape", [(256, 128), (161, 160)], ids=["whole_tiles", "padded_tiles"])
 swizzles = pytest.mark.parametrize("swizzle", ["none", "32_4_4"])

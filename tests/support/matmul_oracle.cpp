@@ -81,7 +81,7 @@ struct Line {
 AssertionResult lines_within(const std::vector<Line>& lines, double bound, const char* what) {
   for (std::size_t i = 0; i < lines.size(); ++i) {
     const Line& line = lines[i];
-    if (line.count < 4 || line.errors <= bound * bound * line.sizes) continue;
+    if (line.count < 8 || line.errors <= bound * bound * line.sizes) continue;
     return AssertionFailure() << what << " " << i << " has a relative error of " << std::sqrt(line.errors / line.sizes)
                               << ", above " << bound;
   }

@@ -163,9 +163,11 @@ struct Gemm {
     gemm<Math>({Panel::decode, Panel::step, Panel::size_gain}, slab, block, scratch);
   }
 
+  static bool reads(const Matrix& w) { return Panel::reads(CopiedChunk::is_needed(w) ? CopiedChunk::like(w) : w); }
+
   static const MatmulKernel* kernel_for(const Matrix& w) {
     static constexpr MatmulKernel kernel{
         tile_rows, tile_cols, max_gemm_block, 4 * max_gemm_block, 4 * packed_depth<Math>, pack, multiply};
-    return Panel::reads(CopiedChunk::is_needed(w) ? CopiedChunk::like(w) : w) ? &kernel : nullptr;
+    return reads(w) ? &kernel : nullptr;
   }
 };

@@ -102,11 +102,11 @@ SCANT_DETAIL_DEVICE Fragment<> load_record_values(const Matrix& m, int64_t r, in
         m.sorted.length != 0 ? load<uint32_t>(m.sorted.position + k + i) : static_cast<uint32_t>(k + i);
     with_record_loader(m.format, [&](const auto& load_record) {
       const RecordValues rows = load_record(m, r & ~int64_t{3}, position);
+      uint32_t picked = 0;  // by masks, since nvcc makes an index of a choice, and so needs local memory
       SCANT_DETAIL_CUDA_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        if (j == (r & 3))
-          values.at[fragment_length - 1] = mul_rn(rows.codes.at[j], mul_rn(rows.scales.at[j], prescale));
-      }
+      for (int j = 0; j < 4; ++j)
+        picked |= as_bits(mul_rn(rows.codes.at[j], mul_rn(rows.scales.at[j], prescale))) & (j == (r & 3) ? ~0U : 0U);
+      values.at[fragment_length - 1] = as_float(picked);
     });
   }
   return values;

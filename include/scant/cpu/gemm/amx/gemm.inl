@@ -58,6 +58,6 @@ struct AmxGemm {
   static const MatmulKernel* kernel_for(const Matrix& w) {
     static constexpr MatmulKernel kernel{
         tile_rows, amx_strip, max_gemm_block, 4 * max_gemm_block, 4 * packed_depth<Math>, pack, multiply};
-    return Panel::reads(w) ? &kernel : nullptr;
+    return Plain::reads(w) ? &kernel : nullptr;
   }
 };

@@ -93,7 +93,7 @@ SCANT_DETAIL_NOINLINE inline void add_embedding(const Matrix& table, const Piece
     const int64_t count = min(chunk, piece.count - k);
     widen(table, {piece.row, piece.k + k, count}, Fold::all, values);
     for (int64_t i = 0; i < count; i += lanes)
-      store(sums + k + i, multiply_add(load<F>(sums + k + i), splat(factor), load<F>(values + i)));
+      store(sums + k + i, multiply_add(load<F>(sums + k + i), floats(factor), load<F>(values + i)));
   }
 }
 
