@@ -16,9 +16,9 @@
 
 #include "scant/cpu/copies.hpp"
 #include "scant/cpu/formats/streams.hpp"
+#include "scant/cpu/gemm/backend.hpp"
 #include "scant/cpu/gemm/gptq/spans.hpp"
 #include "scant/cpu/gemm/plain_rows.hpp"
-#include "scant/cpu/gemm/table.hpp"
 #include "scant/cpu/isa.hpp"
 #include "scant/cpu/ops/attention/driver.hpp"
 #include "scant/cpu/ops/lora/tasks.hpp"

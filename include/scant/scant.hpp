@@ -3,6 +3,7 @@
 
 #include "scant/attention.hpp"
 #include "scant/cpu.hpp"
+#include "scant/experts.hpp"
 #include "scant/gptq.hpp"
 #include "scant/lora.hpp"
 #include "scant/matmul.hpp"

@@ -11,7 +11,7 @@ namespace scant {
 // Families of ops, as a set. A context compiles and offers only those that it is asked for.
 enum class Ops : uint32_t {
   quant = 1U << 0U,   // cast, quantize, dequantize, swizzle, unswizzle
-  matmul = 1U << 1U,  // matmul, which can also quantize its activations
+  matmul = 1U << 1U,  // matmul, which can also quantize its activations, and experts
   gptq = 1U << 2U,    // pack and unpack, and making and converting GPTQ layers; using one needs only the two above
   lora = 1U << 3U,    // applying and fusing adapters; a base layer also needs matmul, and a quantized fuse the others
   attention = 1U << 4U,

@@ -35,6 +35,7 @@ class Buffer {
   }
 
   void* data() const { return data_; }
+  int64_t size() const { return size_; }
 
  private:
   static constexpr std::align_val_t alignment{cache_line};

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "scant/core/narrow.hpp"
 #include "scant/core/overlap.hpp"
 #include "scant/core/status.hpp"
 #include "scant/core/view.hpp"
@@ -49,6 +50,10 @@ inline Status check_output(const char* op, const char* arg, const View& v, Devic
 inline Status check_wide(const char* op, const char* arg, const View& v) {
   if (is_wide(v.dtype())) return {};
   return refuse(op, arg, " has dtype ", v.dtype(), ", but its format must be f32, f16 or bf16");
+}
+
+inline Status check_finite(const char* op, const char* arg, float value) {
+  return magnitude_of(value) < f32_infinity ? Status() : refuse(op, arg, " is ", value, ", but must be finite");
 }
 
 inline Status check_matrix(const char* op, const char* arg, const View& v) {

@@ -59,8 +59,11 @@ class ContextState {
   std::string_view chip() const { return chip_.c_str(); }
   const Executor& executor() const { return executor_; }
   const void* device_state() const { return device_state_.get(); }
-  int64_t lent_bytes() const { return lent_.data != nullptr ? lent_.bytes : 0; }
-  Footprint lent() const { return {lent_.data, max(lent_bytes(), 0)}; }
+  // These two leave out the temporaries.
+  int64_t lent_bytes() const { return lent_.data != nullptr ? lent_.bytes - held() : 0; }
+  Footprint lent() const {
+    return {static_cast<uint8_t*>(lent_.data) + (lent_bytes() > 0 ? held() : 0), max(lent_bytes(), 0)};
+  }
   int64_t scratch_alignment() const { return device_.kind() == DeviceKind::cpu ? cache_line : device_alignment; }
   const Backend* begin() const { return backends_; }
   const Backend* end() const { return backends_ + count_; }
@@ -69,15 +72,29 @@ class ContextState {
   template <class Use>
   Status with_scratch(const char* op, int64_t bytes, const Use& use) const {
     // Two calls that shared the scratch would give wrong numbers in silence.
-    if (busy_.flag.exchange(true, std::memory_order_acquire)) {
-      return refuse(op, "ctx is in use by another call, but serves one at a time; make a context for each thread");
-    }
+    if (busy_.flag.exchange(true, std::memory_order_acquire)) return in_use(op);
     Status status = [&]() -> Status {
-      SCANT_DETAIL_TRY(make_room(op, bytes));
-      void* memory = lent_.data != nullptr ? lent_.data : owned_.data();
-      return use(bytes == 0 ? nullptr : aligned_up(memory, scratch_alignment()));
+      SCANT_DETAIL_TRY(make_room(op, held() + bytes));
+      auto* memory = static_cast<uint8_t*>(lent_.data != nullptr ? lent_.data : owned_.data());
+      return use(bytes == 0 ? nullptr : aligned_up(memory + held(), scratch_alignment()));
     }();
     busy_.flag.store(false, std::memory_order_release);
+    return status;
+  }
+
+  // The same for an op that is made of others, whose scratch meanwhile lies behind its `bytes` of temporaries.
+  template <class Use>
+  Status with_temporaries(const char* op, int64_t bytes, const Use& use) const {
+    uint8_t* memory = nullptr;
+    SCANT_DETAIL_TRY(with_scratch(op, bytes, [&](uint8_t* scratch) {
+      if (held() != 0) return in_use(op);
+      memory = scratch;
+      busy_.held.store(bytes, std::memory_order_relaxed);
+      return Status();
+    }));
+    Status status = use(memory);
+    outgrown_ = Buffer();
+    busy_.held.store(0, std::memory_order_release);
     return status;
   }
 
@@ -88,13 +105,24 @@ class ContextState {
     Busy(Busy&& /*other*/) noexcept {}
     Busy& operator=(Busy&& /*other*/) noexcept { return *this; }
     std::atomic<bool> flag{false};
+    std::atomic<int64_t> held{0};  // by temporaries, at the workspace's start
   };
 
+  int64_t held() const { return busy_.held.load(std::memory_order_acquire); }
+
+  static Status in_use(const char* op) {
+    return refuse(op, "ctx is in use by another call, but serves one at a time; make a context for each thread");
+  }
+
   Status make_room(const char* op, int64_t bytes) const {
-    if (lent_.data == nullptr && device_.kind() == DeviceKind::cpu) return owned_.reserve(op, bytes);
-    if (bytes <= lent_bytes()) return {};
-    return fail(StatusCode::out_of_memory, op, ": the workspace has ", lent_bytes(), " bytes, but this call needs ",
-                bytes, "; the op's plan or explanation gives the size ahead");
+    if (lent_.data == nullptr && device_.kind() == DeviceKind::cpu) {
+      if (held() != 0 && bytes > owned_.size() && outgrown_.data() == nullptr) outgrown_ = std::move(owned_);
+      return owned_.reserve(op, bytes);
+    }
+    const int64_t room = lent_bytes() + held();
+    if (bytes <= room) return {};
+    return fail(StatusCode::out_of_memory, op, ": the workspace has ", room, " bytes, but this call needs ", bytes,
+                held() != 0 ? " or more" : "", "; the op's plan or explanation gives the size ahead");
   }
 
   Device device_;
@@ -102,6 +130,7 @@ class ContextState {
   Workspace lent_;
   DeviceState device_state_;
   mutable Buffer owned_;
+  mutable Buffer outgrown_;  // still holds the temporaries, once their op's parts have grown the workspace
   mutable Busy busy_;
   Backend backends_[max_backends];
   int count_ = 0;

@@ -3,6 +3,7 @@
 
 // clang-format off
 #include "scant/cpu/simd/shuffles.inl"
+#include "scant/cpu/simd/exp.inl"
 #include "scant/cpu/formats/families.inl"
 #include "scant/cpu/ops/quant/quantize.inl"
 #include "scant/cpu/ops/quant/cast.inl"

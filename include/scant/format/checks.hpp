@@ -72,6 +72,12 @@ inline Status check_parts(const char* op, Layout layout, const View& data, const
                 stacked != 0 ? ", or one for each expert" : "");
 }
 
+inline Status check_dense_or_scaled(const char* op, const char* arg, const Operand& operand) {
+  if (operand.layout().scaling != Scaling::none || is_wide(operand.layout().format)) return {};
+  return refuse(op, arg, " has dtype ", operand.layout().format,
+                " and no scaling, but a dense format is f32, f16 or bf16; join codes and scales with scaled()");
+}
+
 // One matrix, usable on this device.
 inline Status check_operand(const char* op, const char* arg, const Operand& operand, Device device) {
   SCANT_DETAIL_TRY(check_input(op, arg, operand.data(), device));
@@ -80,24 +86,26 @@ inline Status check_operand(const char* op, const char* arg, const Operand& oper
                   ", but must have 2 axes; for a stack, pass expert(i)");
   }
   SCANT_DETAIL_TRY(check_matrix(op, arg, operand.data()));
-  if (operand.layout().scaling != Scaling::none || is_wide(operand.layout().format)) return {};
-  return refuse(op, arg, " has dtype ", operand.layout().format,
-                " and no scaling, but a dense format is f32, f16 or bf16; join codes and scales with scaled()");
+  return check_dense_or_scaled(op, arg, operand);
+}
+
+// Calls visit(view) for each of an operand's tensors, until one fails. Some may be absent.
+template <class Visit>
+Status for_each_part(const Operand& operand, const Visit& visit) {
+  SCANT_DETAIL_TRY(visit(operand.data()));
+  SCANT_DETAIL_TRY(visit(operand.scale()));
+  if (operand.layout().scaling != Scaling::gptq) return visit(operand.global_scale());
+  const GptqTensors& rest = gptq_tensors(operand);
+  SCANT_DETAIL_TRY(visit(rest.qzeros));
+  SCANT_DETAIL_TRY(visit(rest.g_idx));
+  const SortedRows& sorted = rest.sorted;
+  if (sorted.length == 0) return {};
+  return visit(view(sorted.position, {sorted.group + sorted.length / block_codes - sorted.position}));
 }
 
 inline Status check_apart(const char* op, const char* output_arg, const Footprint& output, const char* arg,
                           const Operand& operand) {
-  SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, operand.data()));
-  SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, operand.scale()));
-  if (operand.layout().scaling != Scaling::gptq)
-    return check_apart(op, output_arg, output, arg, operand.global_scale());
-  const GptqTensors& rest = gptq_tensors(operand);
-  SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, rest.qzeros));
-  SCANT_DETAIL_TRY(check_apart(op, output_arg, output, arg, rest.g_idx));
-  const SortedRows& sorted = rest.sorted;
-  if (sorted.length == 0) return {};
-  return check_apart(op, output_arg, output, arg,
-                     view(sorted.position, {sorted.group + sorted.length / block_codes - sorted.position}));
+  return for_each_part(operand, [&](const View& part) { return check_apart(op, output_arg, output, arg, part); });
 }
 
 }  // namespace detail

@@ -124,4 +124,23 @@ auto matrix_of(const BasicView<Void>& dense) {
   return matrix_of(unscaled(dense.dtype()), dense);
 }
 
+// A vector as one row. An absent one has no rows.
+template <class Void>
+auto row_matrix(const BasicView<Void>& vector) {
+  using Row = decltype(matrix_of(vector));
+  return vector.present() ? matrix_of(view(vector.data(), vector.dtype(), {1, vector.size()}, {0, vector.strides()[0]}))
+                          : Row();
+}
+
+// Some rows, or some columns, of a dense matrix. An absent one stays so. The data may be a placeholder.
+template <class Byte>
+BasicMatrix<Byte> dense_part(BasicMatrix<Byte> m, int64_t row, int64_t rows, int64_t col, int64_t cols) {
+  if (m.rows == 0) rows = 0;
+  const auto offset = static_cast<uintptr_t>(row * m.row_step + col * m.col_step);
+  m.data = reinterpret_cast<Byte*>(reinterpret_cast<uintptr_t>(m.data) + offset);
+  m.rows = rows;
+  m.cols = cols;
+  return m;
+}
+
 }  // namespace scant::detail

@@ -27,7 +27,8 @@ constexpr const char* feature_names[] = {"transposition of A", "transposition of
                                          "epilogue",           "pointer mode",       "accumulation"};
 std::array<uint8_t, std::size(feature_names)> features_of(const Problem& p) {
   return array_of<uint8_t>(p.a.k_contiguous, p.b.k_contiguous, p.a.mode, p.b.mode, p.a.scale != nullptr,
-                           p.b.scale != nullptr, p.has_bias, p.device_scalars, p.fast_accumulation);
+                           p.b.scale != nullptr, int{p.has_bias} + 2 * int{p.has_gelu}, p.device_scalars,
+                           p.fast_accumulation);
 }
 
 // The widest load, up to 16 bytes, that divides both a column and the step to the next.

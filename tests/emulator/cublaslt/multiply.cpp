@@ -135,6 +135,7 @@ void multiply(const Problem& p, const Buffers& buffers, float alpha, float beta)
       sum *= alpha;
       if (beta != 0) sum += double{beta} * load(p.c.type, buffers.c, i + j * p.c.ld);
       if (p.has_bias) sum += load(p.bias_type, p.bias, i);
+      if (p.has_gelu) sum *= (1 + std::tanh(0.7978845608028654 * (sum + 0.044715 * sum * sum * sum))) / 2;
       store(p.d.type, buffers.d, i + j * p.d.ld, sum);
     }
   }

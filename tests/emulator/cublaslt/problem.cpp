@@ -111,8 +111,10 @@ void read_scalars(cublasLtMatmulDesc_t operation, Problem& p) {
 
 void read_bias(cublasLtMatmulDesc_t operation, Problem& p) {
   const auto epilogue = get<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE);
-  p.has_bias = epilogue == CUBLASLT_EPILOGUE_BIAS;
-  require(p.has_bias || epilogue == CUBLASLT_EPILOGUE_DEFAULT, unsupported, "epilogue ", epilogue, " is not modelled");
+  p.has_bias = epilogue == CUBLASLT_EPILOGUE_BIAS || epilogue == CUBLASLT_EPILOGUE_GELU_BIAS;
+  p.has_gelu = epilogue == CUBLASLT_EPILOGUE_GELU || epilogue == CUBLASLT_EPILOGUE_GELU_BIAS;
+  require(p.has_bias || p.has_gelu || epilogue == CUBLASLT_EPILOGUE_DEFAULT, unsupported, "epilogue ", epilogue,
+          " is not modelled");
   p.bias = get<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER);
   const auto type = get<int32_t>(operation, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE);
   p.bias_type = p.has_bias && type != -1 ? info_of(type).type : p.listed_bias_type();

@@ -47,6 +47,7 @@ struct Problem {
   bool device_scalars = false;  // alpha and beta
   bool fast_accumulation = false;
   bool has_bias = false;
+  bool has_gelu = false;  // in its tanh form, after all else
   const void* bias = nullptr;
   cudaDataType bias_type = CUDA_R_32F;
 

@@ -1,4 +1,4 @@
-// The one CPU matmul driver, for every format and ISA: scratch memory, slabs of rows, and the split between threads.
+// What the CPU's matmul kernels share, for every format and ISA: slabs of rows, and their cutting into blocks.
 // No sum is ever split, and a kernel's arithmetic does not depend on its block, so threads cannot change a bit.
 #pragma once
 
@@ -49,7 +49,7 @@ inline constexpr int64_t min_guard_step = 12;
 // Some rows of x and y, as the kernels see them.
 struct Slab {
   const MatmulProblem& p;
-  const Matrix& x;  // p.x, or its quantized copy
+  const Matrix& x;  // p.x, whose rows may be more than it says
   int64_t first;
   int64_t rows;
   uint8_t* packed;
@@ -57,8 +57,10 @@ struct Slab {
   float* row_factors;  // what each row of sums is to be multiplied by
   GuardNotes guard;
   const int32_t* offsets;  // of its rows from `first`; null if they are consecutive
+  int64_t slots_per_row;   // the rows of y that share one of x
 
   int64_t row_of(int64_t row) const { return first + (offsets != nullptr ? offsets[row] : row); }
+  int64_t x_row_of(int64_t row) const { return slots_per_row == 1 ? row_of(row) : row_of(row) / slots_per_row; }
   uint8_t* packed_row(int64_t row) const { return packed + row * packed_row_bytes; }
   // Whether the packed rows fit in the smallest L2 of the CPUs that we tune for, with room to spare.
   bool fits_in_cache() const { return rows * packed_row_bytes <= int64_t{384} * 1024; }
@@ -76,91 +78,53 @@ struct MatmulKernel {
   void (*multiply)(const Slab&, const Block&, uint8_t* scratch);
 };
 
-struct MatmulScratch {
-  uint8_t* packed;
-  float* row_factors;
-  GuardNotes guard{};
-  int64_t worker_bytes;
-  uint8_t* workers;
-
-  static int64_t padded_rows(const MatmulProblem& p) { return round_up(min(p.x.rows, slab_rows), max_lanes); }
-
-  MatmulScratch(const MatmulProblem& p, int worker_count, int64_t worker_floats, Arena& arena)
-      : worker_bytes(4 * worker_floats) {
-    const int64_t rows = padded_rows(p);
-    packed = arena.take(rows * round_up(stored_depth(p.w), chunk) * 4);
-    row_factors = arena.take<float>(rows);
-    if (!p.w.is_dense()) {
-      guard.x_errors = arena.take<RowError>(rows);
-      guard.w_bounds = arena.take<WeightBounds>(ceil_div(p.w.rows, min_guard_step));
-      guard.picked = arena.take<int32_t>(rows);
-    }
-    workers = arena.take(worker_bytes * worker_count);
-  }
-};
+// A thread is worth starting for a few microseconds of work. Decoding a weight costs about as much as 4 rows.
+inline int64_t threads_worth(const Slab& slab) {
+  return max(capped_product(slab.p.w.rows * slab.x.cols, slab.rows + 4) / 262144, 1);
+}
 
 // One slab's work, cut into a grid of blocks of nearly equal size.
-class SlabJob {
+class SlabGrid {
  public:
-  SlabJob(const MatmulKernel& kernel, const Slab& slab, const MatmulScratch& scratch, int threads)
-      : kernel_(kernel),
-        slab_(slab),
-        scratch_(scratch),
-        groups_(ceil_div(slab.rows, kernel.group_rows)),
+  // `share` is the slab's part of all the work that the `workers` get.
+  SlabGrid(const MatmulKernel& kernel, const Slab& slab, int workers, double share)
+      : groups_(ceil_div(slab.rows, kernel.group_rows)),
         steps_(ceil_div(slab.p.w.rows, kernel.block_step)),
         across_(ceil_div(slab.p.w.rows, slab.fits_in_cache() ? kernel.cached_block_cols : kernel.block_cols)) {
-    // A thread is worth starting for a few microseconds of work. Decoding a weight costs about as much as 4 rows.
-    const int64_t worth = max(capped_product(slab.p.w.rows * slab.x.cols, slab.rows + 4) / 262144, 1);
-    workers_ = static_cast<int>(min(threads, worth));
-    if (workers_ == 1) return;
+    if (workers == 1) return;
+    const bool is_alone = share == 1;
     // Cutting across x repeats the decoding, and cutting finer along w repeats the reading of x.
-    int64_t wanted = kernel.block_cols == max_gemv_block ? workers_ : int64_t{4} * workers_;
+    int64_t wanted = kernel.block_cols == max_gemv_block ? workers : int64_t{4} * workers;
+    if (!is_alone) wanted = static_cast<int64_t>(share * 12 * workers) + 1;
     // A block starts with cold prefetches, so it should last some microseconds too.
-    wanted = min(wanted, max(worth / 8, workers_));
+    wanted = min(wanted, max(threads_worth(slab) / 8, is_alone ? workers : 1));
     down_ = min(ceil_div(wanted, across_), max(slab.rows / 128, 1));
-    across_ = min(round_up(max(across_, ceil_div(wanted, down_)), down_ == 1 ? workers_ : 1), steps_);
-    if (across_ * down_ < workers_) down_ = min(ceil_div(workers_, across_), groups_);
+    across_ = min(round_up(max(across_, ceil_div(wanted, down_)), down_ == 1 && is_alone ? workers : 1), steps_);
+    if (is_alone && across_ * down_ < workers) down_ = min(ceil_div(workers, across_), groups_);
   }
 
-  void run(const Executor& executor) const {
-    const int packers = slab_.rows * slab_.x.cols < values_per_item ? 1 : worker_count(executor);
-    for_each_item(executor, packers, groups_, pack, this);
-    for_each_item(executor, workers_, down_ * across_, multiply, this);
+  int64_t groups() const { return groups_; }
+  int64_t blocks() const { return down_ * across_; }
+
+  Block block(const MatmulKernel& kernel, const Slab& slab, int64_t item) const {
+    const auto row = [&](int64_t i) { return min(cut(groups_, down_, i) * kernel.group_rows, slab.rows); };
+    const auto col = [&](int64_t j) { return min(cut(steps_, across_, j) * kernel.block_step, slab.p.w.rows); };
+    const int64_t i = item % down_;
+    const int64_t j = item / down_;
+    return {row(i), row(i + 1), col(j), col(j + 1)};
   }
 
  private:
-  uint8_t* scratch_of(int worker) const { return scratch_.workers + worker * scratch_.worker_bytes; }
-
-  static void pack(const void* self, int64_t group, int worker) {
-    const auto& job = *static_cast<const SlabJob*>(self);
-    job.kernel_.pack(job.slab_, group * job.kernel_.group_rows, job.scratch_of(worker));
-  }
-
-  static void multiply(const void* self, int64_t item, int worker) {
-    const auto& job = *static_cast<const SlabJob*>(self);
-    const auto row = [&](int64_t i) {
-      return min(cut(job.groups_, job.down_, i) * job.kernel_.group_rows, job.slab_.rows);
-    };
-    const auto col = [&](int64_t j) {
-      return min(cut(job.steps_, job.across_, j) * job.kernel_.block_step, job.slab_.p.w.rows);
-    };
-    const int64_t i = item % job.down_;
-    const int64_t j = item / job.down_;
-    job.kernel_.multiply(job.slab_, {row(i), row(i + 1), col(j), col(j + 1)}, job.scratch_of(worker));
-  }
-
   // Where part i starts when `total` is cut into `parts`, the larger ones first.
   static int64_t cut(int64_t total, int64_t parts, int64_t i) { return i * (total / parts) + min(i, total % parts); }
 
-  const MatmulKernel& kernel_;
-  const Slab& slab_;
-  const MatmulScratch& scratch_;
   int64_t groups_;
   int64_t steps_;
   int64_t across_;
   int64_t down_ = 1;
-  int workers_ = 1;
 };
+
+inline int64_t padded_slab_rows(int64_t rows) { return round_up(min(rows, slab_rows), max_lanes); }
 
 }  // namespace SCANT_DETAIL_BUILD
 }  // namespace scant::detail

@@ -1,6 +1,5 @@
 // The one way from sums to an output, for matmul, LoRA and attention: y = sum * factor + addend, in f32, rounded once.
 
-// Every output passes through here before its last rounding, so this is the place for an activation or a gate.
 SCANT_DETAIL_INLINE F output_value(F sum, F factor, F addend) { return multiply_add(sum, factor, addend); }
 
 // For a factor in two parts. They are multiplied first, unless their product leaves f32's range: the result need not.

@@ -6,7 +6,7 @@
 class XRow {
  public:
   XRow() = default;
-  XRow(const Slab& slab, int64_t row) : x_(&slab.x), row_(slab.row_of(row)) {
+  XRow(const Slab& slab, int64_t row) : x_(&slab.x), row_(slab.x_row_of(row)) {
     int64_t shift = 0;
     const bool rounds = slab.guard.x_errors != nullptr;
     if (x_->is_dense() && !slab.p.w.is_dense()) {

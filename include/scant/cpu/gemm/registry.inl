@@ -5,6 +5,7 @@
 #include "scant/cpu/gemm/micro_kernel.inl"
 #include "scant/cpu/gemm/amx/product.inl"
 #include "scant/cpu/gemm/epilogue.inl"
+#include "scant/cpu/gemm/combine.inl"
 #include "scant/cpu/gemm/guard.inl"
 #include "scant/cpu/gemm/gemv.inl"
 #include "scant/cpu/gemm/dot_f32.inl"
@@ -224,5 +225,5 @@ struct MatmulTable {
   }
 
   template <cpu::Formats Weights>
-  static constexpr MatmulSteps steps{rows_of<Weights>, quantize, pick_inexact_rows, has_outliers};
+  static constexpr MatmulSteps steps{rows_of<Weights>, quantize, pick_inexact_rows, has_outliers, combine};
 };

@@ -16,7 +16,8 @@ Status run_lt(const Queue& queue, const MatmulProblem& p, const LtChoice& choice
   Matrix x = p.x;
   Matrix w = p.w;
   if (p.quantize_x) SCANT_DETAIL_TRY(quantize_x(queue, p, placed.quantized_x, x));
-  SCANT_DETAIL_TRY(stage(op, queue, x, placed.x));
+  if (!p.reuses_x) SCANT_DETAIL_TRY(stage(op, queue, x, placed.x));
+  if (p.reuses_x) x = with_placed(x, placed.x);
   SCANT_DETAIL_TRY(stage(op, queue, w, placed.w));
   if (route.device_alpha) SCANT_DETAIL_TRY(set(op, queue, {placed.beta, placed.alpha, x.global_scale, w.global_scale}));
 
@@ -25,9 +26,10 @@ Status run_lt(const Queue& queue, const MatmulProblem& p, const LtChoice& choice
   const MutMatrix& out = route.stage_y ? placed.y : p.y;
   const LtDescriptors::Call call{
       route.device_alpha ? placed.alpha : static_cast<const void*>(&one),
-      route.device_alpha ? placed.beta : static_cast<const void*>(&zero),
+      route.device_alpha ? placed.beta : static_cast<const void*>(route.adds ? &one : &zero),
       x.data,
       w.data,
+      route.adds ? p.addend.data : out.data,
       out.data,
       {choice.workspace_bytes != 0 ? scratch + placed.bytes : nullptr, choice.workspace_bytes},
       queue.stream};
@@ -101,11 +103,19 @@ struct LtOps {
     return on_device("matmul", state,
                      [&](const Queue& queue) { return run_lt<Lazy>(queue, p, read<LtChoice>(plan.notes), scratch); });
   }
+
+  static bool converts_alike(const Product& a, const Product& b) {
+    return a.p.w.format == b.p.w.format &&
+           read<LtChoice>(a.plan.notes).route.recipe == read<LtChoice>(b.plan.notes).route.recipe;
+  }
+
+  static constexpr const ExpertKernels* experts = nullptr;
 };
 
 template <int Lazy = 0>
 Backend cublaslt_backend() {
-  constexpr uint32_t features = native_families | feature_bias | feature_quantize_activations | feature_full_precision;
+  constexpr uint32_t features = native_families | feature_bias | feature_quantize_activations | feature_full_precision |
+                                feature_activation | feature_addend;
   return {"cuda",         "cublaslt", Ops::matmul, 3, DeviceKind::cuda, features, &matmul_kernels<LtOps<Lazy>, Lazy>,
           "cuda/cublaslt"};
 }

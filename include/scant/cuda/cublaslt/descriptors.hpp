@@ -66,8 +66,10 @@ class LtDescriptors {
     }
     if (route.fast_accum) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
     if (route.device_alpha) set(CUBLASLT_MATMUL_DESC_POINTER_MODE, int32_t{CUBLASLT_POINTER_MODE_DEVICE});
+    const uint32_t epilogue =
+        (route.fuse_bias ? uint32_t{CUBLASLT_EPILOGUE_BIAS} : 0) | (route.gelu ? uint32_t{CUBLASLT_EPILOGUE_GELU} : 0);
+    if (epilogue != 0) set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
     if (route.fuse_bias) {
-      set(CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
       set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, pointers.bias);
       set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, static_cast<int32_t>(lt_type(p.bias.format.element)));
     }
@@ -79,6 +81,7 @@ class LtDescriptors {
     }
     describe(b_, route.x(p).element, route.m, route.k, route.copy_x.codes || p.quantize_x ? 0 : p.x.row_step);
     describe(d_, route.out, route.m, route.n, route.stage_y ? 0 : p.y.row_step);
+    describe(c_, route.out, route.m, route.n, route.adds ? p.addend.row_step : (route.stage_y ? 0 : p.y.row_step));
   }
 
   // Gives NOT_SUPPORTED if the heuristic finds no algorithm. The algorithm asks no more than 16-byte alignment of any
@@ -109,14 +112,15 @@ class LtDescriptors {
     }
     if (status_ != CUBLAS_STATUS_SUCCESS) return status_;
     const int wanted = std::exchange(count, 0);
-    return lt_.heuristic(handle, &operation_, &a_, &b_, &d_, &d_, &preference, wanted, found, &count);
+    return lt_.heuristic(handle, &operation_, &a_, &b_, &c_, &d_, &preference, wanted, found, &count);
   }
 
   struct Call {
     const void* alpha;
-    const void* beta;  // 0
+    const void* beta;  // 1 with an addend, and otherwise 0
     const void* x;
     const void* w;
+    const void* addend;  // or y
     void* y;
     Workspace workspace;
     cudaStream_t stream;
@@ -124,7 +128,7 @@ class LtDescriptors {
 
   cublasStatus_t multiply(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t* algorithm, const Call& c) {
     if (status_ != CUBLAS_STATUS_SUCCESS) return status_;
-    return lt_.matmul(handle, &operation_, c.alpha, c.w, &a_, c.x, &b_, c.beta, c.y, &d_, c.y, &d_, algorithm,
+    return lt_.matmul(handle, &operation_, c.alpha, c.w, &a_, c.x, &b_, c.beta, c.addend, &c_, c.y, &d_, algorithm,
                       c.workspace.data, static_cast<std::size_t>(c.workspace.bytes), c.stream);
   }
 
@@ -153,6 +157,7 @@ class LtDescriptors {
   } operation_{};
   cublasLtMatrixLayoutOpaque_t a_{};
   cublasLtMatrixLayoutOpaque_t b_{};
+  cublasLtMatrixLayoutOpaque_t c_{};
   cublasLtMatrixLayoutOpaque_t d_{};
 };
 

@@ -22,11 +22,12 @@ struct Expansion {
   Expansion(const MatmulProblem& p, uint8_t* scratch) : dense(p) {
     constexpr Format bf16 = unscaled(DType::bf16);
     Arena memory(scratch, device_alignment);
+    if (p.x.format != bf16) dense.x = as_input(x = place(bf16, p.x.rows, p.x.cols, {true}, memory));
     // The padding is zeros, as after repack(), so that cuBLASLt reads w in place at any size.
     w = place(bf16, padded_rows(p.w.rows), padded_cols(bf16, p.w.cols), {true}, memory);
     dense.w = {w.data, p.w.rows, p.w.cols, w.row_step, w.col_step, w.format};
     dense.w.repacked = true;
-    if (p.x.format != bf16) dense.x = as_input(x = place(bf16, p.x.rows, p.x.cols, {true}, memory));
+    dense.reuses_x = false;  // its own copies lie behind w
     bytes = memory.used();
     dense.max_scratch_bytes -= bytes;
   }
@@ -78,16 +79,20 @@ struct ExpandOps {
   static Status run(const ContextState& state, const MatmulProblem& p, const Plan& plan, uint8_t* scratch) {
     return on_device("matmul", state, [&](const Queue& queue) -> Status {
       const Expansion e(p, scratch);
-      if (e.x.data != nullptr) SCANT_DETAIL_TRY(convert("matmul", queue, p.x, e.x, Conversion::widen));
+      if (e.x.data != nullptr && !p.reuses_x) SCANT_DETAIL_TRY(convert("matmul", queue, p.x, e.x, Conversion::widen));
       SCANT_DETAIL_TRY(dequantize("matmul", queue, p.w, e.w));
       return run_lt<Lazy>(queue, e.dense, read<LtChoice>(plan.notes), scratch + e.bytes);
     });
   }
+
+  static bool converts_alike(const Product& /*a*/, const Product& /*b*/) { return true; }
+
+  static constexpr const ExpertKernels* experts = nullptr;
 };
 
 template <int Lazy = 0>
 Backend expand_backend() {
-  constexpr uint32_t features = decoded_families | feature_bias;
+  constexpr uint32_t features = decoded_families | feature_bias | feature_activation | feature_addend;
   return {"cuda",     "expand", Ops::matmul, 2, DeviceKind::cuda, features, &matmul_kernels<ExpandOps<Lazy>, Lazy>,
           expand_name};
 }

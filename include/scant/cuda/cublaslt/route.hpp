@@ -40,6 +40,8 @@ struct LtRoute {
   bool fuse_bias = false;
   bool add_bias = false;  // to f32 sums, which are then rounded once
   bool stage_y = false;
+  bool gelu = false;
+  bool adds = false;  // the addend, as cuBLASLt's C
 };
 
 // Scaled products take a bf16 bias beside an f32 output.
@@ -48,7 +50,7 @@ inline bool can_fuse_bias(const MatmulProblem& p, Recipe recipe, DType out) {
   return p.bias.rows != 0 && p.bias.format.element == wanted && has_aligned_rows(p.bias) && p.w.rows % 8 == 0;
 }
 
-// `may_fuse` is false once the heuristic has transposed down a fused bias. The reason goes to `why`, unless that is
+// `may_fuse` is false once the heuristic has turned down a fused bias. The reason goes to `why`, unless that is
 // null.
 inline std::optional<LtRoute> route_to_cublaslt(const MatmulProblem& p, const Card& card, bool may_fuse, Text* why) {
   const std::optional<Recipe> recipe = native_recipe(p.x_format(), p.w.format, p.w.rows, card.sm, card.cublas, why);
@@ -74,6 +76,17 @@ inline std::optional<LtRoute> route_to_cublaslt(const MatmulProblem& p, const Ca
   route.n = round_up(p.w.rows, in_eights ? 8 : 16 / size_of(route.out));
   route.k = padded_cols(p.w.format, p.w.cols);
   route.stage_y = route.out != y || !lt_reads(p.y, route.m, route.n);
+
+  route.gelu = p.activation.function == Nonlinearity::gelu_tanh;
+  route.adds = p.addend.rows != 0;
+  if (p.has_epilogue()) {
+    // It would add C before the activation.
+    const bool has_it =
+        route.adds ? is_identity(p.activation) && p.addend.format.element == y && lt_reads(p.addend, route.m, route.n)
+                   : route.gelu;
+    if (!has_it || in_eights || route.device_alpha || route.add_bias || route.stage_y)
+      return decline(why, "runs only gelu_tanh, or an aligned addend of y's dtype, and only where it writes y itself");
+  }
 
   route.w_by_columns = is_read_by_columns(p.w);
   if (!route.w_by_columns) route.copy_w = lt_copies(p.w, route.w(p).scaling, route.n, route.k);
@@ -137,6 +150,8 @@ inline void describe_lt(Text& text, const MatmulProblem& p, const LtRoute& route
   if (route.copy_w.codes || (route.copy_w.scales && route.w(p).scaling == p.w.format.scaling)) text.add(repack_hint);
   if (route.device_alpha) text.add("; multiplies the global scales");
   if (route.fuse_bias) text.add("; fuses the bias");
+  if (route.gelu) text.add("; fuses gelu_tanh");
+  if (route.adds) text.add("; fuses the addend");
   if (route.add_bias) text.add("; adds the bias afterwards");
   if (route.stage_y) text.add("; writes y through the workspace");
 }

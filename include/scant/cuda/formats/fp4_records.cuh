@@ -19,6 +19,7 @@ struct Fp4Records {
   static constexpr int run = 16;
   static constexpr int groups = 1 | 2 | 4 | 8;
   static constexpr bool has_fine = false;
+  static constexpr bool reads_global_scale = true;
   static constexpr uint32_t nan_scale = 255;
   static constexpr uint32_t nvfp4_bias = 10;   // of a scale's exponent
   static constexpr uint32_t mxfp4_lift = 126;  // undoes the bias of biased()

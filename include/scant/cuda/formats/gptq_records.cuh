@@ -20,6 +20,7 @@ struct GptqRecords {
   static constexpr int run = 8;
   static constexpr int groups = Bits == 4 ? 1 | 2 | 4 | 8 : Bits < 4 ? 1 | 2 | 8 : Bits == 8 ? 1 | 4 | 8 : 2 | 8;
   static constexpr bool has_fine = true;
+  static constexpr bool reads_global_scale = false;
 
   struct Rules {
     Rules(const Matrix& w, bool in_f16)

@@ -27,7 +27,7 @@ struct OuterScale {
   }
 };
 
-inline OuterScale outer_scale(const Matrix& m) {
+SCANT_DETAIL_SHARED inline OuterScale outer_scale(const Matrix& m) {
   if (!m.format.has_row_scales()) return {m.global_scale, 0};
   return {m.scale, m.scale_row_step};
 }

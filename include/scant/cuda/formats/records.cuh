@@ -45,7 +45,7 @@ struct RecordTarget {
 //              formats that need all four have them
 //   has_fine   whether it has a second Reader, for weights whose Rules say is_fine. Up to 1024 bytes may then follow
 //              the vectors, and otherwise 512
-//   Rules      made from the weight on the host
+//   Rules      made from the weight on the host. With reads_global_scale they have that as `global`
 //   gain()     what the epilogue must still multiply the sums by
 //   Reader     for a Half, made for the warp's record in the first stage. Its add() multiplies the one in a stage by x,
 //              in four steps of 32 inputs

@@ -1,14 +1,13 @@
 // The back end of our own matmul kernels. It takes every valid call.
 #pragma once
 
-#include "scant/cuda/gemm/f32.cuh"
+#include "scant/cuda/gemm/combine.cuh"
+#include "scant/cuda/gemm/experts.cuh"
 #include "scant/cuda/gemm/fp4_repack.cuh"
-#include "scant/cuda/gemm/gather.cuh"
 #include "scant/cuda/gemm/gptq_gemm.cuh"
 #include "scant/cuda/gemm/gptq_repack.cuh"
 #include "scant/cuda/gemm/scaled_gemm.cuh"
 #include "scant/cuda/gemm/stage.cuh"
-#include "scant/cuda/gemm/stream.cuh"
 #include "scant/cuda/runtime/tune.cuh"
 
 namespace scant::detail::gpu {
@@ -34,18 +33,17 @@ Status run_mma(const Queue& queue, const MatmulProblem& p, const MmaRoute& route
   const MmaScratch placed = place_mma(p, p.x.rows, route, scratch);
   Matrix x = p.x;
   if (p.quantize_x) SCANT_DETAIL_TRY(quantize_x(queue, p, placed.quantized_x, x));
-  const Epilogue epilogue{p.y, outer_scale(x), outer_scale(p.w), p.bias};
-  if (route.tiling == Tiling::f32) return run_f32(queue, x, p.w, epilogue);
-  if (route.prepare_x) {
+  const Epilogue epilogue{p.y, outer_scale(x), outer_scale(p.w), p.bias, 1.0F, p.addend};
+  if (route.tiling == Tiling::f32) return run_f32<false>(queue, x, p.w, epilogue, ceil_div(x.rows, Panel::size));
+  if (route.prepare_x && !p.reuses_x) {
     const int32_t* order = p.w.sorted.input;
     SCANT_DETAIL_TRY(order != nullptr ? gather_inputs("matmul", queue, x, order, placed.x)
                                       : convert("matmul", queue, x, placed.x, Conversion::widen));
-    x = as_input(placed.x);
   }
+  if (route.prepare_x) x = as_input(placed.x);
   MmaCall call{queue, route, x, p.w, epilogue, placed.sums};
   SCANT_DETAIL_TRY(stage("matmul", queue, call.w, placed.w));
-  if (route.tiling == Tiling::stream)
-    return with_streamed(call.w, [&](auto format) { return run_stream<StreamSource<decltype(format)>>(call); });
+  if (route.tiling == Tiling::stream) return stream(call);
   const auto run = [&](auto decoder) { return run_decoder(call, decoder); };
   SCANT_DETAIL_TRY(route.half == DType::f16 ? with_decoder<F16Pair>(p.w.format, run)
                                             : with_decoder<Bf16Pair>(p.w.format, run));
@@ -101,6 +99,15 @@ struct MmaOps {
     return on_device("matmul", state,
                      [&](const Queue& queue) { return run_mma<Lazy>(queue, p, read<MmaRoute>(plan.notes), scratch); });
   }
+
+  static bool converts_alike(const Product& a, const Product& b) {
+    const auto first = read<MmaRoute>(a.plan.notes);
+    const auto second = read<MmaRoute>(b.plan.notes);
+    return a.p.w.format == b.p.w.format && (a.p.w.sorted.length | b.p.w.sorted.length) == 0 &&
+           first.half == second.half && first.prepare_x == second.prepare_x;
+  }
+
+  static constexpr const ExpertKernels* experts = &ExpertOps<Lazy>::kernels;
 };
 
 // The three matmul back ends share their repack, so that a weight serves whichever a call goes to. Only `ForMma` may
@@ -128,13 +135,24 @@ struct RepackOps {
 };
 
 template <class BackendOps, int Lazy, class Repack = RepackOps<std::is_same_v<BackendOps, MmaOps<Lazy>>, Lazy>>
-inline constexpr MatmulKernels matmul_kernels{
-    BackendOps::prepare, BackendOps::refit, BackendOps::describe,         BackendOps::run, Repack::bytes,
-    Repack::run,         write_bias<Lazy>,  BackendOps::add_alternatives, tune<Lazy>};
+inline constexpr MatmulKernels matmul_kernels{BackendOps::prepare,
+                                              BackendOps::refit,
+                                              BackendOps::describe,
+                                              BackendOps::run,
+                                              combine<Lazy>,
+                                              BackendOps::experts,
+                                              Repack::bytes,
+                                              Repack::run,
+                                              write_bias<Lazy>,
+                                              BackendOps::add_alternatives,
+                                              tune<Lazy>,
+                                              nullptr,
+                                              BackendOps::converts_alike};
 
 template <int Lazy = 0>
 Backend mma_backend() {
-  constexpr uint32_t features = decoded_families | feature_bias | feature_quantize_activations | feature_full_precision;
+  constexpr uint32_t features =
+      decoded_families | feature_bias | feature_quantize_activations | feature_full_precision | feature_addend;
   return {"cuda", "mma", Ops::matmul, 1, DeviceKind::cuda, features, &matmul_kernels<MmaOps<Lazy>, Lazy>, "cuda/mma"};
 }
 

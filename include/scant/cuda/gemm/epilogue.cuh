@@ -21,6 +21,19 @@ struct MatrixWriter {
   int64_t col;
 };
 
+// The same, which first adds the values of `addend`, if that has rows.
+struct AddingWriter {
+  SCANT_DETAIL_DEVICE void write(Fragment<4> values) const {
+    if (addend.rows != 0) add_words(values, words_of(load_wide<4>(addend, row, col)));
+    store_wide(y, row, col, values);
+  }
+
+  const Matrix& addend;
+  const MutMatrix& y;
+  int64_t row;
+  int64_t col;
+};
+
 // An output writer for values that all exist, and fill one aligned vector.
 struct VectorWriter {
   template <int N>
@@ -54,8 +67,8 @@ struct PlainSum {
   float addend;
 };
 
-// Writes N adjacent outputs, of which terms(j) gives the j-th ScaledSum or PlainSum. An activation or a gate belongs
-// between value() and the writer, which does the last rounding.
+// Writes N adjacent outputs, of which terms(j) gives the j-th ScaledSum or PlainSum. The writer does the last
+// rounding.
 template <int N, class Terms, class Writer>
 SCANT_DETAIL_DEVICE void write_outputs(const Writer& writer, const Terms& terms) {
   Fragment<N> values;
@@ -70,13 +83,18 @@ struct Epilogue {
   OuterScale w{};
   Matrix bias{};  // no rows if absent
   float gain = 1.0F;
+  Matrix addend{};  // likewise. Only an AddingWriter reads it
 };
 
 // The bias and w's outer scale, for four adjacent columns of y.
 struct Columns {
-  SCANT_DETAIL_DEVICE Columns(const Epilogue& e, int64_t n) : bias(load_wide<4>(e.bias, 0, n)) {
+  SCANT_DETAIL_DEVICE Columns(const Epilogue& e, int64_t n) : Columns(e, n, e.bias, e.w) {}
+
+  // With an expert's own.
+  SCANT_DETAIL_DEVICE Columns(const Epilogue& e, int64_t n, const Matrix& biases, const OuterScale& w)
+      : bias(load_wide<4>(biases, 0, n)) {
     SCANT_DETAIL_CUDA_UNROLL
-    for (int j = 0; j < 4; ++j) scale.at[j] = n + j < e.y.cols ? mul_rn(e.w.rest(n + j), e.gain) : 0.0F;
+    for (int j = 0; j < 4; ++j) scale.at[j] = n + j < e.y.cols ? mul_rn(w.rest(n + j), e.gain) : 0.0F;
   }
 
   // Two scales on the same side of 1 are applied one by one, and others as their product: so no step leaves f32's range
@@ -138,7 +156,7 @@ finish_kernel(const FinishParams p) {
     SCANT_DETAIL_CUDA_UNROLL
     for (const Words<4>& part : parts) add_words(sums, part);
   }
-  columns.write(sums, p.epilogue.x.at(m), MatrixWriter{p.epilogue.y, m, n});
+  columns.write(sums, p.epilogue.x.at(m), AddingWriter{p.epilogue.addend, p.epilogue.y, m, n});
 }
 
 template <int = 0>

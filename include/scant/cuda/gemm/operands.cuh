@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scant/cuda/gemm/route.cuh"
+#include "scant/cuda/gemm/routes.cuh"
 #include "scant/cuda/gemm/rows.cuh"
 
 namespace scant::detail::gpu {
@@ -19,6 +20,7 @@ struct MmaCall {
   Matrix w;
   Epilogue epilogue;
   MutMatrix sums;  // the first split's
+  RoutedRows routed{};
 };
 
 template <class Inputs, class Job>

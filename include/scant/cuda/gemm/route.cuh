@@ -57,7 +57,8 @@ inline int64_t stored_cols(const Matrix& w) { return w.sorted.length != 0 ? w.so
 inline bool finishes_in_kernel(const MatmulProblem& p) {
   const bool scales_aligned = p.x.format.has_row_scales() ? is_aligned(p.x.scale, 4) && p.x.scale_row_step % 4 == 0
                                                           : is_aligned(p.x.global_scale, 4);
-  return scales_aligned && p.y.cols % 4 == 0 && has_aligned_rows(p.y, 4 * size_of(p.y.format.element));
+  return scales_aligned && p.addend.rows == 0 && p.y.cols % 4 == 0 &&
+         has_aligned_rows(p.y, 4 * size_of(p.y.format.element));
 }
 
 inline int64_t tile_count(const TileShape& shape, int64_t m, int64_t n) {

@@ -28,6 +28,7 @@ Status stage(const char* op, const Queue& queue, Matrix& m, const MutMatrix& pla
 template <int = 0>
 Status quantize_x(const Queue& queue, const MatmulProblem& p, const MutMatrix& placed, Matrix& x) {
   x = as_input(placed);
+  if (p.reuses_x) return {};
   return quantize("matmul", queue, {p.x, placed, p.input_scale, p.rounding, true}, Fault::input_scale);
 }
 

@@ -34,7 +34,8 @@ class XFeeder {
     SCANT_DETAIL_CUDA_UNROLL
     for (int r = 0; r < row_passes; ++r) {
       const int own = row + r * rows;
-      from_[r] = global_in_register(job.x.data + (tile.m + (own < tile.tokens ? own : row)) * job.x.step +
+      const int read = own < tile.tokens ? own : (row < tile.tokens ? row : 0);
+      from_[r] = global_in_register(job.x.data + job.routed.x_row(tile.m + read) * job.x.step +
                                     int64_t{first} * k_tile_bytes + (along_ - job.x_advance));
       to_[r] = shared_in_register(shared_memory() + stream_warps * job.shape.record_pitch + own * job.shape.x_pitch +
                                   along_);
@@ -118,7 +119,7 @@ class StreamBlock {
       : in_(in),
         job_(job),
         warp_(job.shape),
-        copied_(job.shape),
+        copied_(job.shape, job.slabs(), job.share()),
         multiplied_(copied_),
         record_(shared_in_register(shared_memory() + warp_.index * job.shape.record_pitch)),
         x_(job.shape, warp_) {}
@@ -126,7 +127,7 @@ class StreamBlock {
   // Brings the first rounds into L2, which is all that a kernel may do while the one before it runs.
   SCANT_DETAIL_DEVICE void prefetch_weights() const {
     const StreamShape& shape = job_.shape;
-    const int64_t n = copied_.tile(job_).n + warp_.row;
+    const int64_t n = int64_t{copied_.row_tile} * shape.rows() + warp_.row;
     const int end =
         min_i32(copied_.k_tile + min_i32(copied_.left, (shape.stages - 1) * shape.k_warps()), shape.k_tiles);
     SCANT_DETAIL_CUDA_NO_UNROLL
@@ -166,19 +167,26 @@ class StreamBlock {
 
   SCANT_DETAIL_DEVICE bool has_rows(int64_t n) const { return n < job_.epilogue.y.cols; }
 
+  SCANT_DETAIL_DEVICE Inputs inputs_of(const StreamTile& tile) const {
+    Inputs in = in_;
+    if (job_.routed.is_routed()) Source::point_at(tile.expert->w, in);
+    return in;
+  }
+
   // `count` rounds that each copy and multiply so many k-tiles. There is only one if its copies meet an edge.
   SCANT_DETAIL_DEVICE void run_rounds(int count, int copies, bool meets_edge, int products) {
     const StreamTile tile = copied_.tile(job_);
     const RecordPlace place{tile.n + warp_.row, copied_.k_tile + warp_.k_tile, job_.shape.k_warps(), record_,
-                            warp_.k_tile < copies && has_rows(tile.n + warp_.row)};
-    Feeders feeders{{in_, place}, {job_, tile, copied_.k_tile, copies}};
+                            warp_.k_tile < copies && has_rows(tile.n + warp_.row) && tile.tokens > 0};
+    Feeders feeders{{inputs_of(tile), place}, {job_, tile, copied_.k_tile, copies}};
     if (copies != 0 && meets_edge) {
       sync_block();  // all are done with the spent stage
       feeders.w.fill_edge(in_, spent_, place);
       feeders.x.fill_edge(job_, spent_, copied_.k_tile);
     }
-    const int64_t band = multiplied_.tile(job_).n + warp_.row;
-    const int multiplies = in_register(warp_.k_tile < products && has_rows(band) ? 1 : 0);
+    const StreamTile band = multiplied_.tile(job_);
+    const int multiplies =
+        in_register(warp_.k_tile < products && has_rows(band.n + warp_.row) && band.tokens > 0 ? 1 : 0);
     if constexpr (Source::has_f16) {
       if (job_.in_f16) return loop_in<F16Pair>(count, feeders, band, multiplies != 0);
     }
@@ -187,7 +195,7 @@ class StreamBlock {
 
   // One kernel has a loop for each type and Reader, since the rest of it takes longer to compile than they do.
   template <class Half>
-  SCANT_DETAIL_DEVICE void loop_in(int count, Feeders& feeders, int64_t band, bool multiplies) {
+  SCANT_DETAIL_DEVICE void loop_in(int count, Feeders& feeders, const StreamTile& band, bool multiplies) {
     if constexpr (Source::has_fine) {
       if (in_.rules.is_fine) return loop<Half, true>(count, feeders, band, multiplies);
     }
@@ -196,9 +204,9 @@ class StreamBlock {
 
   // Every round commits a group, if only an empty one, so that waiting can count them.
   template <class Half, bool Fine>
-  SCANT_DETAIL_DEVICE void loop(int count, Feeders& feeders, int64_t band, bool multiplies) {
+  SCANT_DETAIL_DEVICE void loop(int count, Feeders& feeders, const StreamTile& band, bool multiplies) {
     const StreamShape& shape = job_.shape;
-    const typename Source::template Reader<Half, Fine> reader(in_, record_, band);
+    const typename Source::template Reader<Half, Fine> reader(inputs_of(band), record_, band.n + warp_.row);
     SCANT_DETAIL_CUDA_NO_UNROLL
     do {
       wait_for_stage<max_stages(Source::bits)>(shape.stages);
@@ -227,10 +235,14 @@ class StreamBlock {
 template <class Source, int Groups>
 SCANT_DETAIL_KERNEL(32 * stream_warps, 1)
 stream_kernel(const MmaParams<typename Source::Inputs, StreamJob> p) {
-  StreamBlock<Source, Groups> block(p.in, p.job);
   let_next_kernel_start();
-  block.prefetch_weights();
-  wait_for_last_kernel();
+  const bool is_routed = p.job.routed.is_routed();
+  if (is_routed) wait_for_last_kernel();  // which may write the ids
+  StreamBlock<Source, Groups> block(p.in, p.job);
+  if (!is_routed) {
+    block.prefetch_weights();
+    wait_for_last_kernel();
+  }
   block.run();
 }
 
@@ -265,15 +277,23 @@ Status run_stream(MmaCall& call) {
                       Source::whole_row_tiles(call.w, shape),
                       in_f16,
                       call.sums.data,
-                      call.queue.arrivals()};
+                      call.queue.arrivals(),
+                      call.routed,
+                      !call.w.in_records() && !call.w.format.has_row_scales()};
   // With room for two blocks, those of a kernel that starts early would crowd onto the multiprocessors that are free
   // first.
   const int limit = card.shared_bytes;
   const auto shared_bytes =
       static_cast<int>(max(shape.stages * shape.stage_bytes, call.queue.built_for >= 90 ? limit / 2 + 128 : 0));
   return launch("matmul", call.queue, stream_kernel_for<Source>(shape.groups),
-                {shape.blocks(), 32 * stream_warps, shared_bytes, true, limit},
+                {call.routed.list != nullptr ? card.multiprocessors : shape.blocks(), 32 * stream_warps, shared_bytes,
+                 true, limit},
                 MmaParams<typename Source::Inputs, StreamJob>{in, job});
+}
+
+template <int = 0>
+Status stream(MmaCall& call) {
+  return with_streamed(call.w, [&](auto format) { return run_stream<StreamSource<decltype(format)>>(call); });
 }
 
 }  // namespace SCANT_DETAIL_CUDA_BUILD

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scant/cuda/gemm/epilogue.cuh"
+#include "scant/cuda/gemm/routes.cuh"
 #include "scant/cuda/gemm/rows.cuh"
 #include "scant/cuda/gemm/stream_shape.hpp"
 
@@ -19,19 +20,37 @@ struct StreamJob {
   bool in_f16;
   uint8_t* partials;
   uint32_t* arrivals;  // a counter for each block, which is 0 between kernels
+  RoutedRows routed;
+  bool outer_is_global;  // which of an expert's pointers is that of epilogue.w
+
+  // Only the device knows how many segments the sort has made, so it also works out the shares.
+  SCANT_DETAIL_DEVICE int slabs() const {
+    return routed.list != nullptr ? routed.segments() * shape.row_tiles * shape.k_tiles : shape.slabs;
+  }
+  SCANT_DETAIL_DEVICE uint32_t share() const {
+    if (routed.list == nullptr) return static_cast<uint32_t>(shape.share);
+    const uint32_t unit = shape.splits() ? 1 : static_cast<uint32_t>(shape.k_tiles);
+    return max_u32((static_cast<uint32_t>(slabs()) / unit + grid_blocks() - 1) / grid_blocks(), 1) * unit;
+  }
 };
 
-// The rows of x and of w that a tile multiplies. The kernel finds rows only through this, so rows that are grouped by
-// expert need only another way from a tile's index to it.
+// The rows of x and of w that a tile multiplies. With routes, m is a place of the sorted order.
 struct StreamTile {
   SCANT_DETAIL_DEVICE StreamTile(const StreamJob& job, int token_tile, int row_tile)
       : m(int64_t{token_tile} * job.shape.tokens),
         n(int64_t{row_tile} * job.shape.rows()),
-        tokens(static_cast<int>(min(job.x.count - m, job.shape.tokens))) {}
+        tokens(static_cast<int>(min(job.x.count - m, job.shape.tokens))) {
+    if (!job.routed.is_routed()) return;
+    const Segment segment = job.routed.at(token_tile);
+    m = segment.first;
+    tokens = segment.rows;
+    expert = job.routed.table + segment.id;
+  }
 
   int64_t m;
   int64_t n;
   int tokens;
+  const ExpertMatrix* expert = nullptr;
 };
 
 // Rounds that are all alike.
@@ -42,10 +61,10 @@ struct Rounds {
 
 // A place in the block's share of slabs.
 struct Cursor {
-  SCANT_DETAIL_DEVICE explicit Cursor(const StreamShape& shape) {
-    const uint32_t first = block_index() * static_cast<uint32_t>(shape.share);
+  SCANT_DETAIL_DEVICE Cursor(const StreamShape& shape, int slabs, uint32_t share) {
+    const uint32_t first = block_index() * share;
     const auto tile = static_cast<int>(first / static_cast<uint32_t>(shape.k_tiles));
-    left = min_i32(shape.slabs - static_cast<int>(first), shape.share);
+    left = min_i32(slabs - static_cast<int>(first), static_cast<int>(share));
     k_tile = static_cast<int>(first) - tile * shape.k_tiles;
     token_tile = static_cast<int>(static_cast<uint32_t>(tile) / static_cast<uint32_t>(shape.row_tiles));
     row_tile = tile - token_tile * shape.row_tiles;

@@ -112,10 +112,10 @@ inline bool fit_ring(StreamShape& s, const StreamFormat& format, int64_t tokens,
 }
 
 // Calls visit(shape) for each one that is worth a look. There is none if no kernel takes m rows, or if the slabs are
-// too many to count.
+// too many to count. A product by ids has `segments` such groups of m rows.
 template <class Visit>
 void for_each_stream_shape(const StreamFormat& format, int64_t m, int64_t n, int64_t k, const Card& card,
-                           const Visit& visit) {
+                           const Visit& visit, int64_t segments = 1) {
   StreamShape s;
   s.k_tiles = static_cast<int>(ceil_div(k, k_tile_cols));
   for (; format.groups_for(m) != 0 && s.k_warps() != 0; ++s.row_warps_log2) {
@@ -124,7 +124,7 @@ void for_each_stream_shape(const StreamFormat& format, int64_t m, int64_t n, int
     for (int64_t tokens = 32; !fits && s.row_warps() >= 4 && tokens >= 16; tokens /= 2)
       fits = fit_ring(s, format, min(m, tokens), card);
     if (!fits) continue;
-    const int64_t tiles = ceil_div(m, s.tokens) * ceil_div(n, s.rows());
+    const int64_t tiles = segments * ceil_div(m, s.tokens) * ceil_div(n, s.rows());
     if (tiles > INT32_MAX / 2 / s.k_tiles) continue;
     s.row_tiles = static_cast<int>(ceil_div(n, s.rows()));
     s.slabs = static_cast<int>(tiles * s.k_tiles);
@@ -144,15 +144,19 @@ void for_each_stream_shape(const StreamFormat& format, int64_t m, int64_t n, int
 }
 
 // The cheapest shape. It has no stages if there is none.
-inline StreamShape stream_shape(const StreamFormat& format, int64_t m, int64_t n, int64_t k, const Card& card) {
+inline StreamShape stream_shape(const StreamFormat& format, int64_t m, int64_t n, int64_t k, const Card& card,
+                                int64_t segments = 1) {
   StreamShape best;
   int64_t best_cost = INT64_MAX;
-  for_each_stream_shape(format, m, n, k, card, [&](const StreamShape& shape) {
-    const int64_t cost = stream_cost(shape, format);
-    if (cost >= best_cost) return;
-    best = shape;
-    best_cost = cost;
-  });
+  for_each_stream_shape(
+      format, m, n, k, card,
+      [&](const StreamShape& shape) {
+        const int64_t cost = stream_cost(shape, format);
+        if (cost >= best_cost) return;
+        best = shape;
+        best_cost = cost;
+      },
+      segments);
   return best;
 }
 

@@ -1,15 +1,17 @@
 // How a warp of the streaming kernel copies its record into a stage, and multiplies it there.
 //
-// A Source gives its Inputs, the line() that a lane prefetches, a Feeder and a Reader. Both are made for the warp's
-// record in the first stage, and then take a stage's offset. A Feeder starts at a band and a k-tile. Its fill() copies
-// a whole record in each round, and fill_edge() one that K or N cuts short. Its pointer starts a round early and moves
-// before the copies, since moving it after them takes a second pair of registers.
+// A Source gives its Inputs, which point_at() moves to an expert, the line() that a lane prefetches, a Feeder and a
+// Reader. Both are made for the warp's record in the first stage, and then take a stage's offset. A Feeder starts at a
+// band and a k-tile. Its fill() copies a whole record in each round, and fill_edge() one that K or N cuts short. Its
+// pointer starts a round early and moves before the copies, since moving it after them takes a second pair of
+// registers.
 #pragma once
 
 #include <type_traits>
 
 #include "scant/cuda/formats/streamed.cuh"
 #include "scant/cuda/gemm/accumulators.cuh"
+#include "scant/cuda/gemm/routes.cuh"
 #include "scant/cuda/gemm/rows.cuh"
 #include "scant/cuda/gemm/stream_shape.hpp"
 
@@ -51,6 +53,11 @@ struct StreamSource {
     epilogue.gain = Records::gain(w, in_f16);
     epilogue.w = {w.scale, 4, !in_f16};
     return {w.data, w.row_step, w.records.bytes, typename Records::Rules(w, in_f16)};
+  }
+
+  static SCANT_DETAIL_DEVICE void point_at(const Matrix& expert, Inputs& in) {
+    in.data = load_pointer(expert.data);
+    if constexpr (Records::reads_global_scale) in.rules.global.data = load_pointer(expert.global_scale);
   }
 
   static SCANT_DETAIL_DEVICE const uint8_t* record(const Inputs& in, int64_t n, int k_tile) {
@@ -148,6 +155,12 @@ struct StreamSource<InRows<Groups, Bf16Decoder, F16Decoder>> {
     const auto rows = scaled_rows<Bf16Decoder>(w, epilogue);
     if (in_f16) scaled_rows<F16Decoder>(w, epilogue);
     return {rows, typename F16Decoder::Rules(w.format), planes_of(w.format)};
+  }
+
+  static SCANT_DETAIL_DEVICE void point_at(const Matrix& expert, Inputs& in) {
+    in.w.data = load_pointer(expert.data);
+    in.scales.data = load_pointer(expert.scale);
+    in.w_scale.data = span == 0 ? in.scales.data : load_pointer(expert.global_scale);
   }
 
   static SCANT_DETAIL_DEVICE const uint8_t* line(const Inputs& in, int64_t n, int k_tile) {

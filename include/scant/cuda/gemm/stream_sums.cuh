@@ -59,10 +59,16 @@ SCANT_DETAIL_DEVICE void finish_tile(const StreamJob& job, const Cursor& at, con
   const int column = 4 * thread & (shape.rows() - 1);
   const int own_token = thread >> (3 + shape.row_warps_log2);
   const int token_step = 32 >> shape.row_warps_log2;
-  const Columns columns(e, tile.n + column);
+  Matrix bias = e.bias;
+  OuterScale w_scale = e.w;
+  if (job.routed.is_routed()) {
+    bias.data = load_pointer(tile.expert->bias.data);
+    w_scale.data = load_pointer(job.outer_is_global ? tile.expert->w.global_scale : tile.expert->w.scale);
+  }
+  const Columns columns(e, tile.n + column, bias, w_scale);
 
   const auto first_slab = static_cast<uint32_t>((at.token_tile * shape.row_tiles + at.row_tile) * shape.k_tiles);
-  const auto share = static_cast<uint32_t>(shape.share);
+  const uint32_t share = job.share();
   const auto first_block = static_cast<int>(first_slab / share);
   const int blocks =
       static_cast<int>((first_slab + static_cast<uint32_t>(shape.k_tiles) - 1) / share) - first_block + 1;
@@ -104,7 +110,8 @@ SCANT_DETAIL_DEVICE void finish_tile(const StreamJob& job, const Cursor& at, con
           const int part = static_cast<int>(block_index()) - first_block;
           store(partials + (part * part_bytes + row * row_bytes), words_of(totals[0]));
         } else {
-          columns.write(totals[0], e.x.at(tile.m + row), MatrixWriter{e.y, tile.m + row, tile.n + column});
+          const int64_t m = job.routed.y_row(tile.m + row);
+          columns.write(totals[0], e.x.at(m), AddingWriter{e.addend, e.y, m, tile.n + column});
         }
         SCANT_DETAIL_CUDA_UNROLL
         for (int j = 1; j < batch; ++j) totals[j - 1] = totals[j];

@@ -22,6 +22,7 @@ enum class Fault : uint32_t {
   token_id,
   lut_range,
   lut_twice,
+  expert_id,
 };
 
 SCANT_DETAIL_SHARED constexpr uint64_t error_word_of(Fault fault, uint32_t value) {
@@ -56,6 +57,9 @@ inline Status status_of_error_word(uint64_t word) {
       return refuse("attention", "lut holds ", index, ", but must be from 0 to the number of key blocks less 1");
     case Fault::lut_twice:
       return refuse("attention", "lut holds ", index, " twice in a row, but may list a block only once");
+    case Fault::expert_id:
+      return refuse("experts", "ids holds ", index,
+                    ", but an id must be -1, or at least 0 and below the number of experts");
   }
   return {};
 }

@@ -114,7 +114,7 @@ class EntryFuser {
     if (w.rank() == 0 || (w.rank() > 2 && !(w.contiguous() && fused.contiguous())))
       return refuse(op, "w has shape ", w.shape(),
                     ", but must have 1 or 2 axes, or more if it and fused are contiguous");
-    SCANT_DETAIL_TRY(check_bias(op, Device{}, options_.bias, w.shape()[0]));
+    SCANT_DETAIL_TRY(check_term(op, "bias", options_.bias, {w.shape()[0]}, Device{}));
     SCANT_DETAIL_TRY(check_finite(op, "strength", options_.strength));
     SCANT_DETAIL_TRY(check_finite(op, "strength times the entry's scale", options_.strength * parts_.scale));
     return check_overlap(w, fused);

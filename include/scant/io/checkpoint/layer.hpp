@@ -8,7 +8,7 @@
 
 #include "scant/format/operand.hpp"
 #include "scant/io/checkpoint/copies.hpp"
-#include "scant/ops/matmul/gate_order.hpp"
+#include "scant/ops/matmul/activation.hpp"
 
 namespace scant {
 namespace detail {

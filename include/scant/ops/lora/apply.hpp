@@ -24,7 +24,8 @@ inline Status apply_lora(const Context& ctx, const View& x, const LoraBatch& bat
 }
 
 // y = x w^T + bias + term, for any w [out, in] that matmul() takes. It is matmul() and then add_lora(), so a 16-bit y
-// is rounded after each, and once more between them under DoRA's out_gains.
+// is rounded after each, and once more between them under DoRA's out_gains. With an activation, a gate or an addend in
+// options.base, the terms join the f32 sums before those, and y is rounded once.
 inline Status apply_lora(const Context& ctx, const View& x, const Operand& w, const LoraBatch& batch, const MutView& y,
                          const LoraOptions& options = {}) {
   SCANT_DETAIL_TRY(detail::check_rows("apply_lora", x, y, ctx.device()));

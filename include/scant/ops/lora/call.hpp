@@ -23,14 +23,13 @@ class LoraCall {
 
   // Checks all but values and overlaps, and finds the back end. x and y are already checked.
   Status prepare(Plan& plan) const {
+    if (has_epilogue() && base == nullptr)
+      return refuse(op, "options.base has an activation, a gate or an addend, but the call has no base layer");
+    if (has_epilogue()) SCANT_DETAIL_TRY(check_matmul(op, ctx.device(), x, *base, y, options.base));
     SCANT_DETAIL_TRY(check_batch(op, batch, ctx.device(), shape()));
     SCANT_DETAIL_TRY(check_finite(op, "strength", options.strength));
     if (base != nullptr) {
-      SCANT_DETAIL_TRY(check_operand(op, "w", *base, ctx.device()));
-      if (base->rows() != shape().out || base->cols() != shape().in) {
-        return refuse(op, "w has shape ", Dims{base->rows(), base->cols()}, ", but x ", x.shape(), " and y ", y.shape(),
-                      " need ", Dims{shape().out, shape().in}, "; for a weight stored as [in, out], pass transposed()");
-      }
+      SCANT_DETAIL_TRY(check_base());
       if (scales_x()) SCANT_DETAIL_TRY(check_scaled_x());
     } else if (options.base.bias.present() || options.base_plan != nullptr) {
       return refuse(op, "options has a ", options.base_plan != nullptr ? "base_plan" : "bias",
@@ -47,6 +46,7 @@ class LoraCall {
       return view(v.data(), v.dtype(), {row_count(v), last_size(v)}).on(v.device());
     };
     const RowSpan matrices{whole(x), whole(y), -1};
+    if (has_epilogue()) return workspace_through_sums(plan, matrices);
     const int64_t bytes = workspace_for(ctx, adapter_bytes(plan, matrices));
     if (base == nullptr) return bytes;
     if (options.base_plan != nullptr) return max(bytes, options.base_plan->workspace_bytes());
@@ -60,7 +60,6 @@ class LoraCall {
   Status run() const {
     Plan plan;
     SCANT_DETAIL_TRY(prepare(plan));
-    const auto& kernels = plan.kernels<LoraKernels>();
     const auto check_inputs = [this](const char* arg, const Footprint& written) {
       return check_inputs_apart(arg, written);
     };
@@ -70,26 +69,116 @@ class LoraCall {
       SCANT_DETAIL_TRY(check_apart(op, "y", y, "scaled_x", options.scaled_x));
     }
     SCANT_DETAIL_TRY(check_ids(op, ctx, batch, shape(), y, options.scaled_x));
-    const ContextState& state = state_of(ctx);
-    plan.scratch_bytes = adapter_bytes(plan, first_span(x, y));
+    const Spans spans(x, y, options.base.addend);
+    if (has_epilogue()) {
+      return run_spans(ctx, spans, [&](int64_t span, Pass pass) { return run_with_epilogue(plan, spans, span, pass); });
+    }
+    plan.scratch_bytes = adapter_bytes(plan, span_of(spans, x, y, 0));
     if (base != nullptr) {
       // A workspace that is too small must show before the base product is written.
       SCANT_DETAIL_TRY(run_plan(op, ctx, plan, [](uint8_t* /*scratch*/) { return Status(); }));
     }
-    return for_each_span(x, y, -1, [&](const RowSpan& matrices) {
-      if (base != nullptr) SCANT_DETAIL_TRY(run_base(kernels, matrices));
-      return run_plan(op, ctx, plan, [&](uint8_t* scratch) {
-        for (int64_t part = 0; part < parts() && matrices.y.size() != 0; ++part) {
-          const LoraProblem p = problem(matrices, part);
-          if (p.y.cols != 0)
-            SCANT_DETAIL_TRY((embeddings != nullptr ? kernels.embed : kernels.apply)(state, p, scratch));
-        }
-        return Status();
-      });
+    return for_each_span(x, y, [&](const RowSpan& matrices) {
+      if (base != nullptr) {
+        SCANT_DETAIL_TRY(apply_gains(plan, matrices, gains_in));
+        const PlanState* stored = options.base_plan != nullptr ? &state_of(*options.base_plan) : nullptr;
+        SCANT_DETAIL_TRY(detail::matmul(ctx, stored, base_rows(matrices), *base, matrices.y, base_options()));
+      }
+      return add_terms(plan, matrices);
     });
   }
 
  private:
+  bool has_epilogue() const {
+    return !is_identity(options.base.activation) || options.base.addend.present() || options.base.gate.data().present();
+  }
+
+  // The columns that the adapters add to. With a gate they are those of both halves, a separate gate's first.
+  int64_t width() const { return (options.base.activation.order != GateOrder::none ? 2 : 1) * last_size(y); }
+
+  Status check_base() const {
+    SCANT_DETAIL_TRY(check_operand(op, "w", *base, ctx.device()));
+    if (!has_epilogue() && (base->rows() != shape().out || base->cols() != shape().in)) {
+      return refuse(op, "w has shape ", Dims{base->rows(), base->cols()}, ", but x ", x.shape(), " and y ", y.shape(),
+                    " need ", Dims{shape().out, shape().in}, "; for a weight stored as [in, out], pass transposed()");
+    }
+    const bool has_two_biases = options.base.activation.order == GateOrder::separate &&
+                                (options.base.bias.present() || options.base.gate_bias.present());
+    for (int64_t part = 0; has_two_biases && part < parts(); ++part) {
+      const LoraTable& table = batch.tables[part];
+      if (has_gains(part, gains_out) && table.first_col < base->rows() &&
+          table.first_col + table_columns(table, width()) > base->rows())
+        return refuse(op, "DoRA's gains span the gate and w, which have biases; give each half a table of its own");
+    }
+    return {};
+  }
+
+  // The bias of these columns of the sums.
+  Matrix bias_of(int64_t first, int64_t cols) const {
+    const int64_t gate_cols = options.base.activation.order == GateOrder::separate ? base->rows() : 0;
+    const View& bias = first < gate_cols ? options.base.gate_bias : options.base.bias;
+    return dense_part(row_matrix(bias), 0, 1, first < gate_cols ? first : first - gate_cols, cols);
+  }
+
+  View base_rows(const RowSpan& matrices) const { return scales_x() ? View(scaled_rows(matrices)) : matrices.x; }
+
+  LayerProblem layer_of(const RowSpan& matrices, const View& addend) const {
+    MatmulOptions chosen = base_options();
+    chosen.addend = addend;
+    LayerProblem layer = layer_problem(ctx, base_rows(matrices), *base, matrices.y, chosen, {}, 0);
+    layer.shows_sums = true;
+    return layer;
+  }
+
+  // A plan that fuses the epilogue into the product is of no use, since the terms come between the two.
+  const PlanState* plan_for_sums() const {
+    return options.base_plan != nullptr && state_of(*options.base_plan).through_sums ? &state_of(*options.base_plan)
+                                                                                     : nullptr;
+  }
+
+  Result<int64_t> workspace_through_sums(const Plan& plan, RowSpan matrices) const {
+    LayerProblem layer = layer_of(matrices, {});
+    if (state_of(ctx).lent_bytes() == 0) layer.whole.max_scratch_bytes = INT64_MAX;
+    layer.whole.for_fewer_rows = true;
+    if (!scales_x() && as_rows(x).present()) layer.whole.x = matrix_of(as_rows(x));
+    const Result<PlanState> made = PlanState::make(ctx, layer, false, false);
+    if (!made.ok()) return made.status();
+    const PlanState& products = plan_for_sums() != nullptr ? *plan_for_sums() : *made;
+    matrices.y = view(y.data(), DType::f32, {row_count(y), width()}).on(y.device());
+    return layer.sums_bytes(ctx) +
+           max(products.product.workspace_bytes + (products.gate ? products.gate->workspace_bytes : 0),
+               workspace_for(ctx, adapter_bytes(plan, matrices)));
+  }
+
+  // The base product and the terms meet in f32 sums, so y is rounded once.
+  Status run_with_epilogue(Plan& plan, const Spans& spans, int64_t span, Pass pass) const {
+    const RowSpan matrices = span_of(spans, x, y, span);
+    const LayerProblem layer = layer_of(matrices, spans.at(options.base.addend, span));
+    const PlanState* stored = plan_for_sums();
+    if (stored != nullptr)
+      SCANT_DETAIL_TRY(stored->check(options.base.activation, options.base.addend.present(), layer.whole.y.rows));
+    if (pass == Pass::real) SCANT_DETAIL_TRY(apply_gains(plan, matrices, gains_in));
+    return run_through_sums(op, ctx, stored, layer, pass, [&](const MutMatrix& sums) {
+      const RowSpan inner{matrices.x, view_of(sums, ctx.device()), matrices.item};
+      plan.scratch_bytes = adapter_bytes(plan, inner);
+      return add_terms(plan, inner);
+    });
+  }
+
+  // DoRA's gains come before any term, which they must not scale.
+  Status add_terms(const Plan& plan, const RowSpan& matrices) const {
+    const auto& kernels = plan.kernels<LoraKernels>();
+    if (base != nullptr) SCANT_DETAIL_TRY(apply_gains(plan, matrices, gains_out));
+    return run_plan(op, ctx, plan, [&](uint8_t* scratch) {
+      for (int64_t part = 0; part < parts() && matrices.y.size() != 0; ++part) {
+        const LoraProblem p = problem(matrices, part);
+        if (p.y.cols != 0)
+          SCANT_DETAIL_TRY((embeddings != nullptr ? kernels.embed : kernels.apply)(state_of(ctx), p, scratch));
+      }
+      return Status();
+    });
+  }
+
   // Whether that part of the batch may have gains for this side. The host cannot look into a device's table.
   bool has_gains(int64_t part, GainSide side) const {
     if (batch.form == BatchState::Form::tables) return (allowed_sides(batch, part, shape()) & side) != 0;
@@ -111,26 +200,20 @@ class LoraCall {
     return view(options.scaled_x.data(), x.dtype(), matrices.x.shape()).on(x.device());
   }
 
-  // The base product under DoRA's gains. They come before any term, which they must not scale.
-  Status run_base(const LoraKernels& kernels, const RowSpan& matrices) const {
-    const auto apply_gains = [&](int64_t part, GainSide side) {
-      if (matrices.y.size() == 0 || !has_gains(part, side)) return Status();
+  Status apply_gains(const Plan& plan, const RowSpan& matrices, GainSide side) const {
+    for (int64_t part = 0; part < (side == gains_in ? 1 : parts()) && matrices.y.size() != 0; ++part) {
+      if (!has_gains(part, side)) continue;
       const LoraProblem p = problem(matrices, part);
       LoraGainProblem gains{side, as_input(p.y), p.y, {}, p.adapters, p.x.cols, p.y.cols, p.strength};
       if (side == gains_in) {
         gains.from = p.x;
         gains.to = matrix_of(scaled_rows(matrices));
-      } else if (options.base.bias.present()) {
-        const int64_t first = batch.tables[part].first_col;
-        gains.bias = row_matrix(options.base.bias.slice(0, first, first + p.y.cols));
+        gains.out = width();
+      } else {
+        gains.bias = bias_of(batch.tables[part].first_col, p.y.cols);
       }
-      return gains.to.cols == 0 ? Status() : kernels.apply_gains(state_of(ctx), gains);
-    };
-    SCANT_DETAIL_TRY(apply_gains(0, gains_in));
-    const PlanState* stored = options.base_plan != nullptr ? &state_of(*options.base_plan) : nullptr;
-    const View rows = scales_x() ? View(scaled_rows(matrices)) : matrices.x;
-    SCANT_DETAIL_TRY(detail::matmul(ctx, stored, rows, *base, matrices.y, base_options()));
-    for (int64_t part = 0; part < parts(); ++part) SCANT_DETAIL_TRY(apply_gains(part, gains_out));
+      if (gains.to.cols != 0) SCANT_DETAIL_TRY(plan.kernels<LoraKernels>().apply_gains(state_of(ctx), gains));
+    }
     return {};
   }
 
@@ -143,7 +226,7 @@ class LoraCall {
 
   BatchShape shape() const {
     const int64_t in = embeddings != nullptr ? embeddings->rows() : last_size(x);
-    return {x.shape()[0], in, last_size(y), adds, base != nullptr, options.scaled_x.present()};
+    return {x.shape()[0], in, width(), adds, base != nullptr, options.scaled_x.present()};
   }
 
   int64_t parts() const { return adds && batch.is_empty_slot() ? 0 : batch.parts(); }

@@ -17,18 +17,6 @@ inline Status prepare_lora(const char* op, const Context& ctx, std::string_view 
   return prepare(ctx, {op, Ops::lora, forced, {families, family_feature_name}}, plan);
 }
 
-// The product of the sizes of all axes but the last.
-inline int64_t row_count(const View& v) {
-  int64_t rows = 1;
-  for (int i = 0; i < v.rank() - 1; ++i) rows *= v.shape()[i];
-  return rows;
-}
-
-template <class Void>
-auto row_matrix(const BasicView<Void>& vector) {
-  return matrix_of(view(vector.data(), vector.dtype(), {1, vector.size()}, {0, vector.strides()[0]}));
-}
-
 inline int64_t table_columns(const LoraTable& table, int64_t out) {
   return table.cols == -1 ? out - table.first_col : table.cols;
 }

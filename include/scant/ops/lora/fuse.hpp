@@ -29,7 +29,7 @@ inline Result<LoraFuseProblem> check_fuse(const char* op, Device device, const O
   SCANT_DETAIL_TRY(check_finite(op, "strength", options.strength));
   p.slot.scale *= options.strength;
   SCANT_DETAIL_TRY(check_finite(op, "strength times the slot's scale", p.slot.scale));
-  SCANT_DETAIL_TRY(check_bias(op, device, options.bias, w.rows()));
+  SCANT_DETAIL_TRY(check_term(op, "bias", options.bias, {w.rows()}, device));
   const MutView& out = options.fused_bias;
   if (!out.present()) {
     if (!options.bias.present() && p.slot.c.data == nullptr) return p;

@@ -99,10 +99,6 @@ namespace detail {
 
 SCANT_DETAIL_SHARED inline const SlotState& state_of(const LoraSlot& slot) { return slot.state_; }
 
-inline Status check_finite(const char* op, const char* arg, float value) {
-  return magnitude_of(value) < f32_infinity ? Status() : refuse(op, arg, " is ", value, ", but must be finite");
-}
-
 // In the order that a loradict's leaf is checked in. `stacked` is 1 if all three have a leading axis of Lb.
 inline Status check_factors(const char* op, const View& a, const View& b, const View& c, int stacked) {
   if (!a.present() || !b.present()) return refuse(op, a.present() ? "B" : "A", " is missing, but is required");

@@ -7,6 +7,7 @@
 
 #include "scant/core/arena.hpp"
 #include "scant/core/executor.hpp"
+#include "scant/core/routes.hpp"
 #include "scant/ops/matmul/options.hpp"
 #include "scant/ops/quant/kernels.hpp"
 
@@ -17,10 +18,13 @@ enum MatmulFeature : uint32_t {
   feature_bias = 1U << family_count,
   feature_quantize_activations = feature_bias << 1U,
   feature_full_precision = feature_bias << 2U,
+  // A back end that lacks these two gets the bare product, and then a CombineProblem.
+  feature_activation = feature_bias << 3U,
+  feature_addend = feature_bias << 4U,
 };
 
 inline const char* matmul_feature_name(int bit) {
-  constexpr const char* options[] = {"bias", "quantize_activations", "full_precision"};
+  constexpr const char* options[] = {"bias", "quantize_activations", "full_precision", "activation", "addend"};
   return bit < family_count ? family_feature_name(bit) : options[bit - family_count];
 }
 
@@ -29,12 +33,15 @@ struct MatmulProblem {
   Matrix w;
   MutMatrix y;
   Matrix bias;  // [1, N]; no rows if absent
+  Activation activation;
+  Matrix addend;  // like y; no rows if absent
   bool quantize_x = false;
   const void* input_scale = nullptr;
   ScaleRounding rounding = ScaleRounding::rceil;
   bool fast_accum = false;
   bool full_precision = false;
-  bool int8_x = false;  // a kernel may round x to int8
+  bool int8_x = false;    // a kernel may round x to int8
+  bool reuses_x = false;  // the scratch memory still holds x as the product before converted it
   // For preparing: the name that the caller forces, the most scratch that the call can get, and whether the plan and
   // its size must also hold for fewer rows of x.
   std::string_view forced{};
@@ -42,6 +49,7 @@ struct MatmulProblem {
   bool for_fewer_rows = false;
 
   bool is_empty() const { return y.rows == 0 || y.cols == 0 || w.cols == 0; }
+  bool has_epilogue() const { return !is_identity(activation) || addend.rows != 0; }
 
   // The format of x as it is multiplied.
   Format x_format() const {
@@ -51,6 +59,32 @@ struct MatmulProblem {
     return format_of(like.scaling == Scaling::row && input_scale != nullptr ? like.with(Scaling::tensor) : like);
   }
 };
+
+// A product, ready to run.
+struct Product {
+  MatmulProblem p;
+  Plan plan;
+};
+
+// The most products that share one x in a call.
+inline constexpr int max_products = 8;
+
+// The elementwise step after products: y[r] = addend[r] + the sum over `terms` consecutive slots, from r * terms on, of
+// the slot's weight times activation(its row of `gate` and `up`). It adds in f32 in that order, and rounds once. A slot
+// whose id is -1 adds nothing, and its row is not read. All matrices are dense, and absent ones have no rows.
+struct CombineProblem {
+  Matrix up;
+  Matrix gate;
+  Activation activation;
+  MutMatrix y;
+  Matrix addend{};
+  Routes routes{};
+  Matrix weights{};  // f32 [tokens, choices]
+  int32_t terms = 1;
+  int32_t slots_per_row = 1;  // that share a row of `up`
+};
+
+struct ExpertKernels;
 
 inline Status write_bias_on_host(const ContextState& /*state*/, const MatmulProblem& p) {
   for (int64_t m = 0; m < p.y.rows; ++m) {
@@ -69,6 +103,8 @@ struct MatmulKernels {
   Status (*refit)(const ContextState&, const MatmulProblem&, Plan&);
   void (*describe)(const ContextState&, const MatmulProblem&, const Plan&, Text&);
   Status (*run)(const ContextState&, const MatmulProblem&, const Plan&, uint8_t* scratch);
+  Status (*combine)(const ContextState&, const CombineProblem&);
+  const ExpertKernels* experts;
   // Null where every weight runs best as it lies. So does one for which the size is 0.
   int64_t (*repacked_bytes)(const ContextState&, const Matrix& w) = nullptr;
   Result<Operand> (*repack)(const ContextState&, const Matrix& w, uint8_t* storage) = nullptr;
@@ -79,6 +115,10 @@ struct MatmulKernels {
   void (*add_alternatives)(const ContextState&, const MatmulProblem&, const Plan& prepared,
                            std::vector<Plan>&) = nullptr;
   Status (*tune)(const char* op, const Context&, const MatmulProblem&, Plan& best, std::vector<MatmulTrial>&) = nullptr;
+  // Optional: runs products that share x, with the sum of their scratch sizes. Without it they run one by one, and
+  // converts_alike() says whether one may have reuses_x set after another.
+  Status (*run_each)(const ContextState&, const Product*, int count, uint8_t* scratch) = nullptr;
+  bool (*converts_alike)(const Product&, const Product&) = nullptr;
 };
 
 // The step that quantizes x, with its outputs in the scratch memory.

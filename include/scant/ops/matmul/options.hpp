@@ -5,7 +5,8 @@
 #include <string_view>
 
 #include "scant/core/view.hpp"
-#include "scant/format/layout.hpp"
+#include "scant/format/operand.hpp"
+#include "scant/ops/matmul/activation.hpp"
 
 namespace scant {
 
@@ -43,6 +44,13 @@ struct MatmulOptions {
   // For plan_matmul() on a GPU: time the kernels that could run this very call, and keep the fastest. x, w and the bias
   // must then be real. It allocates, and waits for the stream. All else ignores it.
   bool tune = false;
+  // y = activation(x w^T + bias) + addend, all in f32 until y is rounded. A gate that is joined to w halves y's width.
+  Activation activation{};
+  // With GateOrder::separate: the gate's weight, of w's shape, and its bias.
+  Operand gate{};
+  View gate_bias{};
+  // Of y's shape, in f32, f16 or bf16. It may be y itself.
+  View addend{};
 };
 
 // One candidate that a tuned plan has timed.

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "scant/ops/matmul/checks.hpp"
+#include "scant/ops/matmul/layer.hpp"
 
 namespace scant {
 
@@ -19,6 +21,8 @@ inline Features matmul_features(const MatmulProblem& p) {
   if (p.bias.rows != 0) bits |= feature_bias;
   if (p.quantize_x) bits |= feature_quantize_activations;
   if (p.full_precision) bits |= feature_full_precision;
+  if (!is_identity(p.activation)) bits |= feature_activation;
+  if (p.addend.rows != 0) bits |= feature_addend;
   return {bits, matmul_feature_name};
 }
 
@@ -27,6 +31,25 @@ inline Request matmul_request(const char* op, const MatmulProblem& p) {
     return plan.kernels<MatmulKernels>().prepare(state, *static_cast<const MatmulProblem*>(problem), plan, why);
   };
   return {op, Ops::matmul, p.forced, matmul_features(p), ask, &p};
+}
+
+// Whether the back end that would take the bare product runs its epilogue too. Then `plan` is for both.
+inline bool prepare_fused(const char* op, const Context& ctx, const MatmulProblem& p, Plan& plan) {
+  // The CPU's guard reads the sums back, and may make them again.
+  if (ctx.device().kind() == DeviceKind::cpu || p.activation.order != GateOrder::none || p.is_empty()) return false;
+  MatmulProblem bare = p;
+  bare.activation = {};
+  bare.addend = {};
+  if (!prepare(ctx, matmul_request(op, bare), plan).ok()) return false;
+  // The back end for fewer rows may lack the activation.
+  if (p.for_fewer_rows && plan.min_rows != 0 && !is_identity(p.activation)) return false;
+  return prepare_on(state_of(ctx), *plan.backend, matmul_request(op, p), plan, nullptr);
+}
+
+inline std::string describe_epilogue(const MatmulProblem& p) {
+  Text text;
+  text.add("; from f32 sums: ", p.activation, p.addend.rows != 0 ? ", and the addend" : "");
+  return text.c_str();
 }
 
 inline std::string describe(const Context& ctx, const MatmulProblem& p, const Plan& plan) {
@@ -139,9 +162,9 @@ class StoredPlan {
   std::string kernel_;
 };
 
-struct PlanState {
+// The plans of one product, for any number of rows up to a maximum.
+struct ProductPlan {
   MatmulSignature signature;
-  int64_t rows = 0;
   int64_t workspace_bytes = 0;
   StoredPlan main{};
   StoredPlan fewer{};  // for fewer than main.min_rows()
@@ -153,6 +176,19 @@ struct PlanState {
 
   bool is_tuned() const { return !trials.empty() && !trials[0].chosen; }
   const StoredPlan& at_max_rows() const { return is_tuned() ? tuned : main; }
+
+  static Result<ProductPlan> make(const Context& ctx, MatmulProblem p, bool tunes) {
+    ProductPlan plan{MatmulSignature(p)};
+    if (tunes) SCANT_DETAIL_TRY(plan.tune(ctx, p));
+    SCANT_DETAIL_TRY(plan.main.prepare(ctx, p));
+    if (plan.main.min_rows() != 0) {
+      p.x.rows = p.y.rows = plan.main.min_rows() - 1;
+      SCANT_DETAIL_TRY(plan.fewer.prepare(ctx, p));
+    }
+    plan.workspace_bytes =
+        workspace_for(ctx, max(max(plan.main.scratch_bytes(), plan.fewer.scratch_bytes()), plan.tuned.scratch_bytes()));
+    return plan;
+  }
 
   Status tune(const Context& ctx, const MatmulProblem& p) {
     const auto found = prepare_kernels<MatmulKernels>(ctx, {"plan_matmul", Ops::matmul, p.forced});
@@ -171,7 +207,6 @@ struct PlanState {
     if (const MatmulSignature call(p); !(call == signature)) {
       return refuse("matmul", "the call is ", call, ", but the plan was made for ", signature);
     }
-    if (p.x.rows > rows) return refuse("matmul", "x has ", p.x.rows, " rows, but the plan is for at most ", rows);
     const char* name = main.backend().full_name();
     if (is_forced(p.forced) && !main.backend().answers_to(p.forced))
       return refuse("matmul", "backend \"", p.forced, "\" was requested, but the plan is for \"", name, "\"");
@@ -179,9 +214,50 @@ struct PlanState {
     if (p.is_empty()) return {};
     SCANT_DETAIL_TRY(plan.kernels<MatmulKernels>().refit(state_of(ctx), p, plan));
     const bool was_timed = is_tuned() && lie_alike(p.x, timed.x) && lie_alike(p.w, timed.w) &&
-                           lie_alike(p.y, timed.y) && lie_alike(p.bias, timed.bias);
+                           lie_alike(p.y, timed.y) && lie_alike(p.bias, timed.bias) &&
+                           lie_alike(p.addend, timed.addend);
     return was_timed && (!is_forced(p.forced) || tuned.backend().answers_to(p.forced)) ? tuned.restore(ctx, plan)
                                                                                        : Status();
+  }
+};
+
+struct PlanState {
+  ProductPlan product;
+  std::optional<ProductPlan> gate{};
+  bool through_sums = false;
+  // Of the call as a whole.
+  Activation activation{};
+  bool has_addend = false;
+  int64_t rows = 0;
+  int64_t workspace_bytes = 0;
+  std::string kernel{};
+
+  static Result<PlanState> make(const Context& ctx, const LayerProblem& layer, bool has_addend, bool tunes) {
+    const MatmulProblem& p = layer.whole;
+    Plan fused;
+    const bool through_sums =
+        layer.shows_sums || ((p.has_epilogue() || has_addend) && !prepare_fused("plan_matmul", ctx, p, fused));
+    Result<ProductPlan> first = ProductPlan::make(ctx, through_sums ? layer.bare(0, ctx) : p, tunes);
+    if (!first.ok()) return first.status();
+    PlanState plan{*std::move(first), {}, through_sums, p.activation, has_addend, p.y.rows};
+    plan.workspace_bytes = plan.product.workspace_bytes + (through_sums ? layer.sums_bytes(ctx) : 0);
+    plan.kernel = plan.product.at_max_rows().kernel() + (through_sums ? describe_epilogue(p) : "");
+    if (layer.products() == 1) return plan;
+    Result<ProductPlan> second = ProductPlan::make(ctx, layer.bare(1, ctx), tunes);
+    if (!second.ok()) return second.status();
+    plan.gate = *std::move(second);
+    plan.workspace_bytes += plan.gate->workspace_bytes;
+    return plan;
+  }
+
+  // What the products' own plans do not check.
+  Status check(const Activation& called, bool adds, int64_t called_rows) const {
+    if (called.function != activation.function || called.order != activation.order || adds != has_addend) {
+      return refuse("matmul", "the call has ", called, adds ? " and an addend" : "", ", but the plan was made for ",
+                    activation, has_addend ? " and an addend" : "");
+    }
+    if (called_rows <= rows) return {};
+    return refuse("matmul", "x has ", called_rows, " rows, but the plan is for at most ", rows);
   }
 };
 
@@ -193,13 +269,13 @@ const PlanState& state_of(const MatmulPlan& plan);
 // K, with up to the planned number of rows, under the same options, in contexts made alike.
 class MatmulPlan {
  public:
-  const char* backend() const { return state_.at_max_rows().backend().name; }
+  const char* backend() const { return state_.product.at_max_rows().backend().name; }
   // For people to read: the kernel at max_rows(), and what else each call does, such as swizzling x's scales.
-  const std::string& kernel() const { return state_.at_max_rows().kernel(); }
+  const std::string& kernel() const { return state_.kernel; }
   int64_t max_rows() const { return state_.rows; }
   int64_t workspace_bytes() const { return state_.workspace_bytes; }
   // What MatmulOptions::tune has timed, the untuned choice first.
-  const std::vector<MatmulTrial>& trials() const { return state_.trials; }
+  const std::vector<MatmulTrial>& trials() const { return state_.product.trials; }
 
  private:
   friend struct detail::Access;

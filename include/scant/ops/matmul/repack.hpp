@@ -34,6 +34,13 @@ inline Result<Repacker> repacker(const char* op, const Context& ctx, const Opera
   return Repacker{&kernels, bytes == 0 ? 0 : bytes + state_of(ctx).scratch_alignment()};
 }
 
+inline Status check_storage(const char* op, const View& storage, int64_t bytes, Device device) {
+  SCANT_DETAIL_TRY(check_output(op, "storage", storage, device));
+  if (storage.dtype() == DType::u8 && storage.contiguous() && storage.size() >= bytes) return {};
+  return refuse(op, "storage is ", storage.dtype(), " ", storage.shape(), " with strides ", storage.strides(),
+                ", but must be at least ", bytes, " contiguous u8");
+}
+
 }  // namespace detail
 
 // The storage that repack() needs. It is 0 if w already runs best as it lies. On a card, a layer that has a g_idx
@@ -54,11 +61,7 @@ inline Result<Operand> repack(const Context& ctx, const Operand& w, const MutVie
   const Result<Repacker> found = repacker(op, ctx, w, options);
   if (!found.ok()) return found.status();
   if (found->bytes == 0) return w;
-  SCANT_DETAIL_TRY(check_output(op, "storage", storage, ctx.device()));
-  if (storage.dtype() != DType::u8 || !storage.contiguous() || storage.size() < found->bytes) {
-    return refuse(op, "storage is ", storage.dtype(), " ", storage.shape(), " with strides ", storage.strides(),
-                  ", but must be at least ", found->bytes, " contiguous u8");
-  }
+  SCANT_DETAIL_TRY(check_storage(op, storage, found->bytes, ctx.device()));
   SCANT_DETAIL_TRY(check_apart(op, "storage", storage, "w", w));
   const ContextState& state = state_of(ctx);
   return found->kernels->repack(state, matrix_of(w), aligned_up(storage.data(), state.scratch_alignment()));

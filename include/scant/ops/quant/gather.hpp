@@ -72,7 +72,7 @@ inline Status gather_rows(const Context& ctx, const Operand& table, const View& 
   SCANT_DETAIL_TRY(check_apart(op, "y", y, "ids", ids));
   const auto kernels = prepare_quant(op, ctx, options.backend, {format_of(table).family});
   if (!kernels.ok() || y.size() == 0) return kernels.status();
-  return for_each_span(*column, y, -1, [&](const RowSpan& span) {
+  return for_each_span(*column, y, [&](const RowSpan& span) {
     const Matrix listed = matrix_of(span.x);
     return (*kernels)->dequantize(state_of(ctx), {matrix_of(table), matrix_of(span.y), listed.data, listed.row_step});
   });

@@ -6,24 +6,9 @@
 template <class Math>
 inline constexpr int64_t per_word = chunk / Math::depth;
 
-inline constexpr float log2_e = 1.44269504F;
-
-// 2^x for x that is at most 0, or NaN. The polynomials are minimax fits on [0, 1] that are exact at 0. Their relative
-// errors are 8e-8 for f32 and 9e-5 for bf16.
 template <class Math>
 SCANT_DETAIL_INLINE F two_to_the(F x) {
-  const F f = fraction_of(x);
-  F sum;
-  if constexpr (per_word<Math> == 1) {
-    sum = multiply_add(floats(0.0018671445F), f, floats(0.009017F));
-    sum = multiply_add(sum, f, floats(0.055799935F));
-    sum = multiply_add(sum, f, floats(0.24016444F));
-    sum = multiply_add(sum, f, floats(0.6931513F));
-  } else {
-    sum = multiply_add(floats(0.077067584F), f, floats(0.2276444F));
-    sum = multiply_add(sum, f, floats(0.69511694F));
-  }
-  return times_power(multiply_add(sum, f, floats(1.0F)), x);
+  return power_of_two<per_word<Math> == 1>(x);
 }
 
 // Rounds a factor to what the Math holds. A NaN here comes from bf16 or is the default one, so its low half is 0 and
