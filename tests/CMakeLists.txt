@@ -35,7 +35,7 @@ target_link_libraries(scant_test_flags INTERFACE scant_quick_build
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(scant_test_headers OBJECT "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 target_link_libraries(scant_test_headers PRIVATE scant_test_flags)
-target_precompile_headers(scant_test_headers PRIVATE <gmock/gmock.h> <cmath> <functional> <scant/matmul.hpp>)
+target_precompile_headers(scant_test_headers PRIVATE <gmock/gmock.h> <cmath> <functional> <scant/experts.hpp>)
 
 # Makes scant_NAME_test from the files that SOURCES match, and has CTest list its tests as NAME.SUITE and NAME.TARGET.
 function(scant_add_tests name)
@@ -86,7 +86,7 @@ endforeach()
 # It is a program of its own, since it replaces the allocator.
 scant_add_tests(allocation SOURCES cpu/allocation/*_test.cpp LIBRARIES scant_test_no_cards)
 scant_add_tests(ops SOURCES ops/*_test.cpp LIBRARIES ${cards})
-foreach(op quant gptq matmul lora attention)
+foreach(op quant gptq matmul experts lora attention)
   scant_add_tests(${op} SOURCES ops/${op}/*_test.cpp LIBRARIES ${cards})
 endforeach()
 if(TARGET scant::io)

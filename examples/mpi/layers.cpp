@@ -97,4 +97,21 @@ std::vector<float> run(const scant::Context& ctx, MPI_Comm comm, const Attention
   return summed(comm, apply_share(ctx, layer.out, SliceAxis::k, share, view(mixed, {tokens, share.size()})));
 }
 
+std::vector<float> run(const scant::Context& ctx, MPI_Comm comm, const Experts& layer, const scant::View& x) {
+  std::vector<float> y = zeros(x.shape()[0], x.shape()[1]);
+  const Share share = share_of(comm, static_cast<int64_t>(layer.down.size()), 1);
+  if (share.size() == 0) return summed(comm, y);
+
+  const auto own = [&](const std::vector<scant::Operand>& all) {
+    return or_throw(scant::expert_weights(ctx, std::vector(all.begin() + share.begin, all.begin() + share.end)));
+  };
+  const scant::ExpertLayer local{
+      {}, own(layer.gate_up), own(layer.down), {scant::Nonlinearity::silu, scant::GateOrder::gate_first}};
+  const auto* chosen = static_cast<const int32_t*>(layer.ids.data());
+  std::vector<int32_t> ids(chosen, chosen + layer.ids.size());
+  for (int32_t& id : ids) id = id >= share.begin && id < share.end ? id - static_cast<int32_t>(share.begin) : -1;
+  or_throw(scant::apply_experts(ctx, x, local, view(ids, layer.ids.shape()), layer.weights, view(y, x.shape())));
+  return summed(comm, y);
+}
+
 }  // namespace parallel

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 #include <scant/attention.hpp>
-#include <scant/lora.hpp>
+#include <scant/experts.hpp>
 #include <vector>
 
 namespace parallel {
@@ -32,8 +32,17 @@ struct Attention {
   scant::AttentionProjection projection;
 };
 
+// A rank reads only its own experts. Every rank has the router's choices.
+struct Experts {
+  std::vector<scant::Operand> gate_up;
+  std::vector<scant::Operand> down;
+  scant::View ids;  // contiguous [tokens, choices]
+  scant::View weights;
+};
+
 // Every rank passes the same x [tokens, width], and gets the whole result after one MPI_Allreduce.
 std::vector<float> run(const scant::Context& ctx, MPI_Comm comm, const Mlp& layer, const scant::View& x);
 std::vector<float> run(const scant::Context& ctx, MPI_Comm comm, const Attention& layer, const scant::View& x);
+std::vector<float> run(const scant::Context& ctx, MPI_Comm comm, const Experts& layer, const scant::View& x);
 
 }  // namespace parallel

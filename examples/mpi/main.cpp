@@ -1,5 +1,5 @@
-// mpirun -n RANKS scant_mpi: runs an MLP and attention over all ranks in several formats, and holds each result to that
-// of one rank alone.
+// mpirun -n RANKS scant_mpi: runs an MLP, attention and experts over all ranks in several formats, and holds each
+// result to that of one rank alone.
 #include <cmath>
 #include <cstdio>
 #include <deque>
@@ -20,6 +20,8 @@ constexpr int64_t hidden = 608;  // no multiple of 128, so the shares are uneven
 constexpr int64_t heads = 8;
 constexpr int64_t head_size = 64;
 constexpr int64_t lora_rank = 8;
+constexpr int64_t expert_count = 7;
+constexpr int64_t choices = 3;
 
 // Several ranks round their activations to 16 bits in other groups than one rank does, and add in another order.
 constexpr double tolerance = 1e-3;
@@ -45,7 +47,20 @@ class Model {
         noise({out}, 0.3F)};
   }
 
+  template <class Layout>
+  parallel::Experts experts(const scant::Context& ctx, Layout layout) {
+    ids_.resize(tokens * choices);
+    for (int32_t& id : ids_) id = static_cast<int32_t>(random_() % expert_count);
+    parallel::Experts layer{{}, {}, scant::view(ids_, {tokens, choices}), noise({tokens, choices}, 1)};
+    for (int64_t e = 0; e < expert_count; ++e) {
+      layer.gate_up.push_back(linear(ctx, layout, 2 * width, width).weight);
+      layer.down.push_back(linear(ctx, layout, width, width).weight);
+    }
+    return layer;
+  }
+
  private:
+  std::vector<int32_t> ids_;
   std::mt19937 random_{1};
   std::deque<scant::Tensor> tensors_;
   std::deque<scant::Quantized> weights_;
@@ -77,14 +92,14 @@ bool matches_one_rank(const scant::Context& ctx, int rank, const char* format, L
                                       0.7,
                                       {model.noise({head_size, head_size}, 0.2F), model.noise({head_size}, 0.2F)}};
 
-  const std::vector<float> from_mlp = run(ctx, MPI_COMM_WORLD, mlp, x);
-  const std::vector<float> from_attention = run(ctx, MPI_COMM_WORLD, attention, x);
-  if (rank != 0) return true;
-
-  const double mlp_error = relative_error(from_mlp, run(ctx, MPI_COMM_SELF, mlp, x));
-  const double attention_error = relative_error(from_attention, run(ctx, MPI_COMM_SELF, attention, x));
-  const bool matches = mlp_error <= tolerance && attention_error <= tolerance;
-  std::printf("%-18s %9.1e %9.1e%s\n", format, mlp_error, attention_error, matches ? "" : "  too large");
+  const auto error_of = [&](const auto& layer) {
+    const std::vector<float> together = run(ctx, MPI_COMM_WORLD, layer, x);
+    return rank == 0 ? relative_error(together, run(ctx, MPI_COMM_SELF, layer, x)) : 0;
+  };
+  const double errors[] = {error_of(mlp), error_of(attention), error_of(model.experts(ctx, layout))};
+  const bool matches = errors[0] <= tolerance && errors[1] <= tolerance && errors[2] <= tolerance;
+  if (rank == 0)
+    std::printf("%-18s %9.1e %9.1e %9.1e%s\n", format, errors[0], errors[1], errors[2], matches ? "" : "  too large");
   return matches;
 }
 
@@ -94,7 +109,8 @@ bool run_each_format() {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   if (rank == 0)
-    std::printf("Relative L2 error of %d ranks against one\n%-18s %9s %9s\n", ranks, "", "MLP", "attention");
+    std::printf("Relative L2 error of %d ranks against one\n%-18s %9s %9s %9s\n", ranks, "", "MLP", "attention",
+                "experts");
 
   const scant::Context ctx = scant::cpu::context();
   bool all = matches_one_rank(ctx, rank, "FP8, 128x128", scant::fp8_128x128);

@@ -12,7 +12,7 @@
 #include "support/assertions.hpp"
 #include "support/attention_problem.hpp"
 #include "support/executors.hpp"
-#include "support/gptq_oracle.hpp"
+#include "support/expert_problem.hpp"
 #include "support/lora_problems.hpp"
 #include "support/products.hpp"
 #include "support/target.hpp"
@@ -142,6 +142,19 @@ TEST_P(Allocation, IsSeenByTheCounter) {
   EXPECT_GT(count_of([] { ::operator delete(kept = ::operator new(8)); }), 0);
   Context ctx = target().context();
   EXPECT_GT(allocations_in([&] { return ctx.reserve(1000); }), 0);
+}
+
+TEST_P(Allocation, NoneInAnExpertLayerOrAnEpilogue) {
+  const ExpertProblem p(target(), {mxfp4}, {4, 20}, {Nonlinearity::silu, GateOrder::separate});
+  Context ctx = target().context();
+  ASSERT_TRUE(succeeded(ctx.reserve(p.plan()->workspace_bytes())));
+  EXPECT_EQ(allocations_in([&] { return p.queue(ctx); }), 0);
+  auto options = target().options<MatmulOptions>();
+  options.activation = p.layer.activation;
+  options.gate = p.gate.each[0].operand;
+  const Grid y(DType::f32, 20, 32);
+  ASSERT_TRUE(succeeded(ctx.reserve(plan_matmul(ctx, p.x, options.gate, y.view(), options)->workspace_bytes())));
+  EXPECT_EQ(allocations_in([&] { return matmul(ctx, p.x, p.up.each[0].operand, y.view(), options); }), 0);
 }
 
 TEST_P(Allocation, NoneInMatmul) {
