@@ -1,14 +1,14 @@
 // The elementwise step after products: activations, gates, the sum over a token's slots, and the addend.
 // NaNs are told by their bits, which -ffast-math leaves alone.
 
-SCANT_DETAIL_INLINE I is_nan(F v) { return signed_above(magnitudes(v), f32_infinity); }
-SCANT_DETAIL_INLINE I is_negative(F v) { return as<I>(as<SignedI>(v) >> 31); }
+SCANT_DETAIL_INLINE I nan_mask(F v) { return signed_above(magnitudes(v), f32_infinity); }
+SCANT_DETAIL_INLINE I sign_mask(F v) { return as<I>(as<SignedI>(v) >> 31); }
 SCANT_DETAIL_INLINE F choose(I mask, F yes, F no) { return as<F>(select(mask, as<I>(yes), as<I>(no))); }
 
 // The exponential is of -|z|, so it cannot overflow.
 SCANT_DETAIL_INLINE F sigmoid(F z) {
   const F e = power_of_two(as<F>(magnitudes(z)) * -log2_e);
-  return divide(choose(is_negative(z), e, floats(1.0F)), e + 1.0F);
+  return divide(choose(sign_mask(z), e, floats(1.0F)), e + 1.0F);
 }
 
 SCANT_DETAIL_INLINE F normal_distribution(F g) {
@@ -18,7 +18,7 @@ SCANT_DETAIL_INLINE F normal_distribution(F g) {
   SCANT_DETAIL_UNROLL
   for (const float each : tail.at) sum = (sum + each) * t;
   const F beyond = sum * power_of_two(g * g * (-log2_e / 2));
-  return choose(is_negative(g), beyond, 1.0F - beyond);
+  return choose(sign_mask(g), beyond, 1.0F - beyond);
 }
 
 inline void apply_nonlinearity(const Activation& a, int64_t count, float* values) {
@@ -32,7 +32,7 @@ inline void apply_nonlinearity(const Activation& a, int64_t count, float* values
     case Nonlinearity::gelu_tanh:
       return each(
           [&](F g) { return g * sigmoid(g * multiply_add(g * g, floats(gelu_tanh_cubic), floats(gelu_tanh_linear))); });
-    case Nonlinearity::relu2: return each([&](F g) { return choose(is_negative(g) & ~is_nan(g), F{}, g * g); });
+    case Nonlinearity::relu2: return each([&](F g) { return choose(sign_mask(g) & ~nan_mask(g), F{}, g * g); });
   }
 }
 
@@ -58,8 +58,8 @@ inline void activate(const CombineProblem& p, const Piece& piece, float* out, fl
   for (int64_t i = 0; a.limit != 0 && i < piece.count; i += lanes) {
     const F g = load<F>(out + i);
     const F u = load<F>(up + i);
-    store(out + i, choose(is_nan(g), g, smaller(g, limit)));
-    store(up + i, choose(is_nan(u), u, larger(smaller(u, limit), -limit)));
+    store(out + i, choose(nan_mask(g), g, smaller(g, limit)));
+    store(up + i, choose(nan_mask(u), u, larger(smaller(u, limit), -limit)));
   }
   apply_nonlinearity(a, piece.count, out);
   const F offset = floats(a.up_offset);

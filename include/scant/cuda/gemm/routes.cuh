@@ -194,7 +194,7 @@ route_kernel(const RouteParams p) {
 template <int = 0>
 Status sort_slots(const char* op, const Queue& queue, const RoutedRows& rows, int height, const MutMatrix& cleared) {
   const int64_t experts = rows.routes.experts;
-  const auto warps = static_cast<int>(min(max_experts / experts, RouteParams::threads / 32));
+  const auto warps = static_cast<int>(min(max_routed_experts / experts, RouteParams::threads / 32));
   const int64_t blocks = 1 + min(cleared.rows, 2 * int64_t{queue.gpu->card.multiprocessors});
   return launch(op, queue, route_kernel<>,
                 {blocks, RouteParams::threads, RouteParams::totals_bytes + static_cast<int>(4 * warps * experts), true},

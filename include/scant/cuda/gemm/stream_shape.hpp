@@ -51,7 +51,7 @@ struct StreamShape {
   SCANT_DETAIL_SHARED int rows() const { return band_rows << row_warps_log2; }
 
   int blocks() const { return static_cast<int>(ceil_div(slabs, share)); }
-  bool splits() const { return share % k_tiles != 0; }
+  SCANT_DETAIL_SHARED bool splits() const { return share % k_tiles != 0; }
   int64_t part_bytes() const { return int64_t{4} * tokens * rows(); }
   // A block leaves parts of at most two tiles to others.
   int64_t partial_bytes() const { return splits() ? 2 * blocks() * part_bytes() : 0; }

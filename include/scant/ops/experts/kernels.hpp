@@ -10,7 +10,7 @@
 namespace scant::detail {
 
 // A device's sort keeps a counter for each in shared memory.
-inline constexpr int64_t max_experts = 8192;
+inline constexpr int64_t max_routed_experts = 8192;
 
 struct ExpertMatrix {
   Matrix w;

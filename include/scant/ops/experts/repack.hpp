@@ -50,14 +50,14 @@ inline Result<ExpertWeights> repack(const Context& ctx, const ExpertWeights& wei
   if (sum == 0) return weights;
   SCANT_DETAIL_TRY(check_storage(op, storage, sum, ctx.device()));
   SCANT_DETAIL_TRY(check_apart(op, "storage", storage, "weights", weights));
-  ExpertWeightsState state{{}, state_of(weights)->weights, state_of(weights)->biases, {}};
+  std::vector<Operand> each = state_of(weights)->weights;
   auto* next = static_cast<uint8_t*>(storage.data());
   for (std::size_t i = 0; i < sizes->size(); next += (*sizes)[i++]) {
-    const Result<Operand> one = repack(ctx, state.weights[i], view(next, {(*sizes)[i]}).on(ctx.device()), options);
+    const Result<Operand> one = repack(ctx, each[i], view(next, {(*sizes)[i]}).on(ctx.device()), options);
     if (!one.ok()) return one.status();
-    state.weights[i] = *one;
+    each[i] = *one;
   }
-  return make_expert_weights(op, ctx, std::move(state));
+  return make_expert_weights(op, ctx, std::move(each), state_of(weights)->biases);
 }
 
 // The same into host memory that the result owns.
@@ -68,13 +68,14 @@ inline Result<ExpertWeights> repacked(const Context& ctx, const ExpertWeights& w
   const Result<int64_t> bytes = repacked_bytes(ctx, weights, options);
   if (!bytes.ok()) return bytes.status();
   if (*bytes == 0) return weights;
-  ExpertWeightsState state{{}, {}, state_of(weights)->biases, {}};
+  std::vector<Operand> each;
+  std::vector<Quantized> owned;
   for (const Operand& w : state_of(weights)->weights) {
     Result<Quantized> one = repacked(ctx, w, options);
     if (!one.ok()) return one.status();
-    state.weights.push_back(state.owned.emplace_back(*std::move(one)).operand());
+    each.push_back(owned.emplace_back(*std::move(one)).operand());
   }
-  return make_expert_weights(op, ctx, std::move(state));
+  return make_expert_weights(op, ctx, std::move(each), state_of(weights)->biases, std::move(owned));
 }
 
 }  // namespace scant

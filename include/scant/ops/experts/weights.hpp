@@ -98,10 +98,15 @@ inline bool lie_alike(const ExpertMatrix& a, const ExpertMatrix& b) {
          a.w.sorted.length == b.w.sorted.length;
 }
 
-inline Result<ExpertWeights> make_expert_weights(const char* op, const Context& ctx, ExpertWeightsState state) {
+inline Result<ExpertWeights> make_expert_weights(const char* op, const Context& ctx, std::vector<Operand> weights,
+                                                 std::vector<View> biases, std::vector<Quantized> owned = {}) {
+  ExpertWeightsState state;
+  state.weights = std::move(weights);
+  state.biases = std::move(biases);
+  state.owned = std::move(owned);
   const std::size_t count = state.weights.size();
-  if (count == 0 || count > max_experts)
-    return refuse(op, "there are ", count, " weights, but there must be from 1 to ", max_experts);
+  if (count == 0 || count > max_routed_experts)
+    return refuse(op, "there are ", count, " weights, but there must be from 1 to ", max_routed_experts);
   if (state.biases.empty()) state.biases.resize(count);
   if (state.biases.size() != count)
     return refuse(op, "there are ", state.biases.size(), " biases, but there must be none or ", count,
@@ -156,7 +161,7 @@ inline Status check_apart(const char* op, const char* written_arg, const Footpri
 // No tensor is copied. On a card it allocates a small table there and waits for the stream, so call it at load time.
 inline Result<ExpertWeights> expert_weights(const Context& ctx, std::vector<Operand> weights,
                                             std::vector<View> biases = {}) {
-  return detail::make_expert_weights("expert_weights", ctx, {{}, std::move(weights), std::move(biases), {}});
+  return detail::make_expert_weights("expert_weights", ctx, std::move(weights), std::move(biases));
 }
 
 // The same from a stack [E, N, K], and perhaps biases [E, N].
@@ -164,16 +169,17 @@ inline Result<ExpertWeights> expert_weights(const Context& ctx, const Operand& s
   using namespace detail;
   const char* op = "expert_weights";
   SCANT_DETAIL_TRY(check_input(op, "stack", stack.data(), ctx.device()));
-  if (stack.experts() < 1 || stack.experts() > max_experts)
+  if (stack.experts() < 1 || stack.experts() > max_routed_experts)
     return refuse(op, "stack has shape ", stack.data().shape(), ", but must have 3 axes, the first of 1 to ",
-                  max_experts, " experts");
+                  max_routed_experts, " experts");
   SCANT_DETAIL_TRY(check_term(op, "biases", biases, {stack.experts(), stack.rows()}, ctx.device()));
-  ExpertWeightsState state;
+  std::vector<Operand> each;
+  std::vector<View> own_biases;
   for (int64_t i = 0; i < stack.experts(); ++i) {
-    state.weights.push_back(*stack.expert(i));
-    state.biases.push_back(biases.at(i));
+    each.push_back(*stack.expert(i));
+    own_biases.push_back(biases.at(i));
   }
-  return make_expert_weights(op, ctx, std::move(state));
+  return make_expert_weights(op, ctx, std::move(each), std::move(own_biases));
 }
 
 }  // namespace scant
