@@ -1,22 +1,23 @@
-// Block-sparse plus linear attention (SLA). No kernels: a Context from a back end supplies them.
+// Attention over a KV cache, and block-sparse plus linear attention (SLA). No kernels: a Context supplies them.
 //
-// q and out are [B, Hq, Lq, D] and k and v [B, Hkv, Lk, D], or with the middle axes swapped under layout blhd. All four
-// are f32, f16 or bf16 alike, with any strides. Query head h reads head h / (Hq / Hkv) of k and v. Mq and Nk count the
-// blocks of queries and of keys.
+// In SLA, q and out are [B, Hq, Lq, D] and k and v [B, Hkv, Lk, D], or with the middle axes swapped under layout blhd.
+// All four are f32, f16 or bf16 alike, with any strides. Query head h reads head h / (Hq / Hkv) of k and v. Mq and Nk
+// count the blocks of queries and of keys.
 #pragma once
 
 #include "scant/ops/attention/backend.hpp"
 #include "scant/ops/attention/dispatch.hpp"
+#include "scant/ops/attention/kv.hpp"
 #include "scant/ops/attention/layer.hpp"
 #include "scant/ops/attention/options.hpp"
 
 namespace scant {
 
 // The forward pass: out = sparse branch over the best blocks + projection of the linear branch. A projection of {}
-// counts as zeros.
+// counts as zeros. With `key_lengths`, i32 [B] in host memory, item b has only its first key_lengths[b] keys.
 inline Status attention(const Context& ctx, const AttentionLayer& layer, const View& q, const View& k, const View& v,
-                        const AttentionProjection& projection, const MutView& out) {
-  return detail::run_job(ctx, detail::job_of("attention", layer, q, k, v, out, projection));
+                        const AttentionProjection& projection, const MutView& out, const View& key_lengths = {}) {
+  return detail::run_job(ctx, detail::job_of("attention", layer, q, k, v, out, projection), key_lengths);
 }
 
 // The key blocks that score best for each query block, of which count_blocks() gives the number. `lut`, i32
@@ -27,8 +28,8 @@ inline Status block_map(const Context& ctx, const View& q, const View& k, double
   return detail::run_job(ctx, detail::block_map_job("block_map", q, k, topk, lut, sparse_map, options));
 }
 
-// Softmax attention over the key blocks that `lut`, i32 [B, Hq, Mq, n], lists in any order. The optional `lse`, f32
-// [B, Hq, Lq], gets the natural log of each row's sum of exp(logit).
+// Softmax attention over the key blocks that `lut`, i32 [B, Hq, Mq, n], lists in any order; -1 lists none. The optional
+// `lse`, f32 [B, Hq, Lq], gets the natural log of each row's sum of exp(logit).
 inline Status sparse_attention(const Context& ctx, const View& q, const View& k, const View& v, const View& lut,
                                const MutView& out, const MutView& lse = {}, const AttentionOptions& options = {}) {
   return detail::run_job(ctx, detail::sparse_job("sparse_attention", q, k, v, lut, out, lse, options));
@@ -41,11 +42,12 @@ inline Status linear_attention(const Context& ctx, const View& q, const View& k,
 }
 
 // For each op: its back end, kernel and workspace size, and why each other back end would not run it. These check the
-// call, but read and write no tensor.
+// call, but write no tensor, and read only `key_lengths`.
 inline Result<Resolution> explain_attention(const Context& ctx, const AttentionLayer& layer, const View& q,
                                             const View& k, const View& v, const AttentionProjection& projection,
-                                            const MutView& out) {
-  auto found = detail::explain_job(ctx, detail::job_of("explain_attention", layer, q, k, v, out, projection));
+                                            const MutView& out, const View& key_lengths = {}) {
+  auto found =
+      detail::explain_job(ctx, detail::job_of("explain_attention", layer, q, k, v, out, projection), key_lengths);
   // The call only asks for the layer's back end. The others were passed over when it was configured.
   if (found.ok()) found->declined = detail::state_of(layer).resolution.declined;
   return found;

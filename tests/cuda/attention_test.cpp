@@ -42,7 +42,7 @@ TEST_P(AttentionCalls, SayWhyTheGeneralKernelRuns) {
 
 TEST_P(AttentionCalls, ReportABadLutAndPoisonOnlyItsQueryBlock) {
   const std::pair<int32_t, const char*> entries[] = {{3, "lut holds 3, but"},
-                                                     {-1, "lut holds -1, but"},
+                                                     {-2, "lut holds -2, but"},
                                                      {INT32_MAX, "lut holds 2147483647, but"},
                                                      {2, "lut holds 2 twice"}};
   for (const char* backend : attention_backends) {

@@ -24,7 +24,7 @@ class RowGroups {
   // use(group) for each id that has rows, in rising order.
   template <class IdOf, class Use>
   void sort(int64_t rows, const IdOf& id_of, const Use& use) {
-    for (int64_t i = 0; i < rows; ++i) keys_[i] = (id_of(i) + 1) << row_bits | i;
+    for (int64_t i = 0; i < rows; ++i) keys_[i] = (int64_t{id_of(i)} + 1) << row_bits | i;
     if (!std::is_sorted(keys_, keys_ + rows)) std::sort(keys_, keys_ + rows);
     for (int64_t begin = 0, end = 0; begin < rows; begin = end) {
       while (end < rows && keys_[end] >> row_bits == keys_[begin] >> row_bits) ++end;

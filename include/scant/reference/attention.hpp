@@ -6,7 +6,7 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include "scant/ops/attention/kernels.hpp"
+#include "scant/reference/kv_attention.hpp"
 
 namespace scant::detail::reference {
 
@@ -107,7 +107,9 @@ class AttentionHead {
 
   void read_lut(int64_t i) {
     for (int64_t j = 0; j < key_blocks_; ++j) listed_[j] = false;
-    for (int64_t n = 0; n < call_.kept; ++n) listed_[read<int32_t>(element(call_.lut, {b_, h_, i, n}))] = true;
+    for (int64_t n = 0; n < call_.kept; ++n) {
+      if (const auto j = read<int32_t>(element(call_.lut, {b_, h_, i, n})); j >= 0) listed_[j] = true;
+    }
   }
 
   void sparse_branch(int64_t t) {
@@ -128,8 +130,10 @@ class AttentionHead {
       total += weight;
       for (int64_t c = 0; c < d_; ++c) sparse_[c] += weight * value(v_, {s, c});
     }
-    for (int64_t c = 0; c < d_; ++c) sparse_[c] /= total;
-    if (call_.lse.present()) write(element(call_.lse, {b_, h_, t}), static_cast<float>(logits_[top] + std::log(total)));
+    for (int64_t c = 0; c < d_ && top >= 0; ++c) sparse_[c] /= total;
+    if (!call_.lse.present()) return;
+    write(element(call_.lse, {b_, h_, t}),
+          top >= 0 ? bits_of(static_cast<float>(logits_[top] + std::log(total))) : KvProblem::minus_infinity_bits);
   }
 
   // row_ = phi(row r of x).
@@ -213,14 +217,18 @@ class AttentionHead {
 template <class = void>
 const AttentionKernels* attention_kernels() {
   static constexpr AttentionKernels kernels{
-      [](const ContextState& /*state*/, const AttentionCall& call) { return AttentionHead::scratch_bytes(call); },
+      [](const ContextState& /*state*/, const AttentionCall& call) {
+        return call.pass == AttentionPass::kv ? 8 * call.v.shape()[3] : AttentionHead::scratch_bytes(call);
+      },
       [](const ContextState& /*state*/, const AttentionCall& /*call*/, Text& text) { text.add("f64"); },
       [](const ContextState& /*state*/, const AttentionCall& call, uint8_t* scratch) {
+        if (call.pass == AttentionPass::kv) return kv_attention(KvProblem(call), scratch);
         for (int64_t b = 0; b < call.q.shape()[0]; ++b) {
           for (int64_t h = 0; h < call.q.shape()[1]; ++h) AttentionHead(call, b, h, scratch).run();
         }
         return Status();
-      }};
+      },
+      append_kv, merge_attention};
   return &kernels;
 }
 

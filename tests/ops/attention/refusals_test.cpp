@@ -119,8 +119,8 @@ TEST_F(AttentionRefusals, OfABadLutEvenInItsLastRow) {
   const int64_t last = lut_grid.rows() - 1;
   lut_grid.set(last, 2, 4);
   EXPECT_TRUE(refused(sparse(lut, lse), "lut[1, 3, 2, 2] is 4, but must be a key block from 0 to 3"));
-  lut_grid.set(last, 2, ~0U);
-  EXPECT_TRUE(refused(sparse(lut, lse), "is -1"));
+  lut_grid.set(last, 2, ~1U);
+  EXPECT_TRUE(refused(sparse(lut, lse), "is -2"));
   lut_grid.set(last, 2, lut_grid.get(last, 0));
   EXPECT_TRUE(refused(sparse(lut, lse), "lut[1, 3, 2] lists block"));
   EXPECT_TRUE(succeeded(explain_sparse_attention(ctx, q, k, v, lut, out, lse, p.options)));  // which reads no tensor

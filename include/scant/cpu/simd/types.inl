@@ -64,6 +64,10 @@ SCANT_DETAIL_INLINE W signed_above(W a, W b) { return as<W>(as<SignedW>(a) > as<
 SCANT_DETAIL_INLINE I select(I mask, I yes, I no) { return (mask & yes) | (~mask & no); }
 SCANT_DETAIL_INLINE W signed_shift_right(W a, int bits) { return as<W>(as<SignedW>(a) >> bits); }
 
+SCANT_DETAIL_INLINE I first_lanes(int64_t count) {
+  return as<I>(as<SignedI>(lane_numbers()) < static_cast<int32_t>(count));
+}
+
 // The first half of a, and the second of b.
 SCANT_DETAIL_INLINE F join_halves(F a, F b) {
   I second{};

@@ -23,6 +23,11 @@ enum class Fault : uint32_t {
   lut_range,
   lut_twice,
   expert_id,
+  q_offsets,  // the sequence
+  length,
+  page,
+  cache_slot,
+  cache_scale,
 };
 
 SCANT_DETAIL_SHARED constexpr uint64_t error_word_of(Fault fault, uint32_t value) {
@@ -54,9 +59,19 @@ inline Status status_of_error_word(uint64_t word) {
     case Fault::token_id:
       return refuse("lora", "ids holds the index ", index, ", but each must be that of a row of the embedding");
     case Fault::lut_range:
-      return refuse("attention", "lut holds ", index, ", but must be from 0 to the number of key blocks less 1");
+      return refuse("attention", "lut holds ", index, ", but must be from 0 to the number of key blocks less 1, or -1");
     case Fault::lut_twice:
       return refuse("attention", "lut holds ", index, " twice in a row, but may list a block only once");
+    case Fault::q_offsets:
+      return refuse("kv_attention", "q_offsets is wrong for sequence ", index,
+                    ", but must rise from 0 to the number of queries");
+    case Fault::length:
+      return refuse("kv_attention", "lengths holds ", index, ", but a length must be from 0 to what its pages hold");
+    case Fault::page:
+      return refuse("kv_attention", "page_table holds ", index, ", but each entry in use must be a page of the cache");
+    case Fault::cache_slot:
+      return refuse("append_kv", "slots holds ", index, ", but each must be -1 or a slot of the cache");
+    case Fault::cache_scale: return bad_scale("append_kv", "options.k_scale or options.v_scale");
     case Fault::expert_id:
       return refuse("experts", "ids holds ", index,
                     ", but an id must be -1, or at least 0 and below the number of experts");

@@ -24,11 +24,13 @@ struct AttentionBackend {
 
 namespace detail {
 
-// For one of scant's own back ends: a declaration of every pass and the log-sum-exp, to be narrowed by its limits.
+// For one of scant's own back ends: a declaration of every pass and feature, to be narrowed by its limits.
 inline AttentionDeclaration declare_everything() {
   AttentionDeclaration takes;
-  takes.passes = {AttentionPass::forward, AttentionPass::block_map, AttentionPass::sparse, AttentionPass::linear};
-  takes.lse = true;
+  takes.passes = {AttentionPass::forward, AttentionPass::block_map, AttentionPass::sparse, AttentionPass::linear,
+                  AttentionPass::kv};
+  takes.lse = takes.empty_places = takes.batches = takes.value_dim = takes.window = takes.soft_cap = takes.sinks = true;
+  takes.cache_dtypes = {DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e5m2};
   return takes;
 }
 

@@ -122,34 +122,48 @@ inline Result<int64_t> check_tensors(const char* op, const AttentionConfig& conf
 // The checks of addresses are separate, since an explanation may be given placeholder pointers.
 enum class Pointers : uint8_t { real, placeholders };
 
-inline Status check_places(const char* op, const Context& ctx, const AttentionCall& given, Pointers pointers) {
-  constexpr int outputs = 4;
-  const struct {
-    const char* name;
-    View view;
-  } all[] = {{"out", given.out},
-             {"lse", given.lse},
-             {"lut", given.chosen},
-             {"sparse_map", given.sparse_map},
-             {"q", given.q},
-             {"k", given.k},
-             {"v", given.v},
-             {"lut", given.lut},
-             {"projection.weight", given.proj_weight},
-             {"projection.bias", given.proj_bias}};
-  const int count = static_cast<int>(std::size(all));
+struct NamedTensor {
+  const char* name;
+  const View& view;
+};
+
+// The first `outputs` of them are written.
+inline Status check_places(const char* op, const Context& ctx, std::initializer_list<NamedTensor> tensors, int outputs,
+                           Pointers pointers) {
+  const NamedTensor* all = tensors.begin();
+  const auto count = static_cast<int>(tensors.size());
   for (int i = 0; i < outputs && pointers == Pointers::real; ++i) {
-    for (int j = i + 1; j < count; ++j) {
+    for (int j = i + 1; j < count && all[i].view.present(); ++j)
       SCANT_DETAIL_TRY(check_apart(op, all[i].name, all[i].view, all[j].name, all[j].view));
-    }
   }
   for (int i = 0; i < count; ++i) {
-    const auto& each = all[(i + outputs) % count];  // inputs first
+    const NamedTensor& each = all[(i + outputs) % count];  // inputs first
     SCANT_DETAIL_TRY(check_device(op, each.name, each.view, ctx.device()));
     if (pointers == Pointers::real)
       SCANT_DETAIL_TRY(check_apart(op, "the workspace", state_of(ctx).lent(), each.name, each.view));
   }
   return {};
+}
+
+inline Status check_places(const char* op, const Context& ctx, const AttentionCall& given, Pointers pointers) {
+  return check_places(op, ctx,
+                      {{"out", given.out},
+                       {"lse", given.lse},
+                       {"lut", given.chosen},
+                       {"sparse_map", given.sparse_map},
+                       {"q", given.q},
+                       {"k", given.k},
+                       {"v", given.v},
+                       {"lut", given.lut},
+                       {"projection.weight", given.proj_weight},
+                       {"projection.bias", given.proj_bias},
+                       {"k_scale", given.k_scale},
+                       {"v_scale", given.v_scale},
+                       {"q_offsets", given.batch.q_offsets},
+                       {"page_table", given.batch.page_table},
+                       {"lengths", given.batch.lengths},
+                       {"sinks", given.sinks}},
+                      4, pointers);
 }
 
 // The call as a back end gets it, but for inner_precise.

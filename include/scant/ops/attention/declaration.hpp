@@ -46,6 +46,16 @@ struct AttentionDeclaration {
   // A call that fails one of these is refused.
   std::vector<InnerPreciseRule> inner_precise{};  // the first row to match counts; if none does, the option is ignored
   std::vector<KnownBadShape> known_bad{};
+
+  // A request that needs one of these goes to another back end too.
+  bool empty_places = false;  // -1 in a lut
+  // For the pass `kv`.
+  std::vector<DType> cache_dtypes{};  // besides q's own. With FP8 it takes scales
+  bool batches = false;               // any of KvBatch's tensors
+  bool value_dim = false;             // v's head size differs from k's
+  bool window = false;
+  bool soft_cap = false;
+  bool sinks = false;
 };
 
 }  // namespace scant

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "scant/core/context.hpp"
-#include "scant/ops/attention/call.hpp"
+#include "scant/ops/attention/kv_problem.hpp"
 
 namespace scant::detail {
 
@@ -12,6 +12,9 @@ struct AttentionKernels {
   int64_t (*scratch_bytes)(const ContextState&, const AttentionCall&);
   void (*describe)(const ContextState&, const AttentionCall&, Text&);
   Status (*run)(const ContextState&, const AttentionCall&, uint8_t* scratch);
+  // Neither is given a problem without rows.
+  Status (*append)(const ContextState&, const AppendProblem&);
+  Status (*merge)(const ContextState&, const MergeProblem&);
 };
 
 }  // namespace scant::detail

@@ -28,10 +28,10 @@ struct AttentionConfig {
   int64_t head_dim = 0;
   double topk = 1;
   AttentionOptions options{};
-  bool lse = false;
+  uint32_t features = 0;
 
   AttentionRequest request(const Context& ctx) const {
-    return {state_of(ctx).chip(), pass, lse, dtype, head_dim, options.block_q, options.block_k};
+    return {state_of(ctx).chip(), pass, features, dtype, head_dim, options.block_q, options.block_k};
   }
 };
 

@@ -16,22 +16,36 @@ namespace scant::detail {
 struct AttentionRequest {
   std::string_view chip{};
   AttentionPass pass = AttentionPass::forward;
-  bool lse = false;
+  uint32_t features = 0;  // besides the pass
   DType dtype = DType::f32;
   int64_t head_dim = 0;
   int64_t block_q = 0;
   int64_t block_k = 0;
+  DType k_dtype = dtype;
+  DType v_dtype = dtype;
 
-  bool has_blocks() const { return pass != AttentionPass::linear; }
+  bool has_blocks() const { return pass != AttentionPass::linear && pass != AttentionPass::kv; }
   bool is_on(std::string_view part) const { return chip.find(part) != std::string_view::npos; }
 };
 
-// The family's features: one for each pass, and then the log-sum-exp.
+// The family's features: one for each pass, and then these.
 constexpr uint32_t feature_of(AttentionPass pass) { return 1U << static_cast<uint32_t>(pass); }
-inline constexpr uint32_t feature_lse = 1U << 4U;
+enum AttentionFeature : uint32_t {
+  feature_lse = 1U << 5U,
+  feature_empty_places = 1U << 6U,
+  feature_batches = 1U << 7U,
+  feature_value_dim = 1U << 8U,
+  feature_window = 1U << 9U,
+  feature_soft_cap = 1U << 10U,
+  feature_sinks = 1U << 11U,
+};
+
+constexpr uint32_t feature_if(bool holds, AttentionFeature feature) { return holds ? uint32_t{feature} : 0; }
 
 inline const char* attention_feature_name(int bit) {
-  constexpr const char* names[] = {"the forward pass", "block_map", "sparse_attention", "linear_attention", "lse"};
+  constexpr const char* names[] = {"the forward pass",       "block_map", "sparse_attention", "linear_attention",
+                                   "kv_attention",           "lse",       "-1 in a lut",      "batches",
+                                   "a head size of v's own", "window",    "soft_cap",         "sinks"};
   return names[bit];
 }
 
@@ -75,9 +89,12 @@ inline bool fits_declaration(const ContextState& /*state*/, const void* problem,
   if (plan.backend->declaration == nullptr) return true;
   const AttentionDeclaration& takes = *declaration_of(*plan.backend);
   const auto& request = *static_cast<const AttentionRequest*>(problem);
-  uint32_t declared = takes.lse ? feature_lse : 0;
+  uint32_t declared = feature_if(takes.lse, feature_lse) | feature_if(takes.empty_places, feature_empty_places) |
+                      feature_if(takes.batches, feature_batches) | feature_if(takes.value_dim, feature_value_dim) |
+                      feature_if(takes.window, feature_window) | feature_if(takes.soft_cap, feature_soft_cap) |
+                      feature_if(takes.sinks, feature_sinks);
   for (const AttentionPass pass : takes.passes) declared |= feature_of(pass);
-  const Features used{feature_of(request.pass) | (request.lse ? feature_lse : 0), attention_feature_name};
+  const Features used{feature_of(request.pass) | request.features, attention_feature_name};
   bool fits = used.are_among(declared, why);
 
   bool on_chip = takes.chips.empty();
@@ -88,6 +105,11 @@ inline bool fits_declaration(const ContextState& /*state*/, const void* problem,
   }
   if (!is_listed(request.dtype, takes.dtypes)) {
     if (why != nullptr) add_need(*why).add("dtype ", alternatives(takes.dtypes), " (not ", request.dtype, ")");
+    fits = false;
+  }
+  for (const DType cache : {request.k_dtype, request.v_dtype}) {
+    if (!fits || cache == request.dtype || is_listed(cache, takes.cache_dtypes)) continue;
+    if (why != nullptr) add_need(*why).add("a cache in q's dtype or in cache_dtypes (not ", cache, ")");
     fits = false;
   }
   fits = size_fits("the head size", takes.head_dim, request.head_dim, why) && fits;

@@ -19,7 +19,7 @@ struct LutRow {
 // for each window of blocks that it touches: one in all, up to 4 million keys in blocks of 64.
 class RepeatFinder {
  public:
-  // -1 if there is none. The row's indices are not negative.
+  // -1 if there is none. Empty places do not count.
   int64_t find(const LutRow& row) {
     for (int64_t low = 0; low != none;) {
       const auto inside = [low](int64_t block) { return block >= low && block - low < window; };
@@ -48,12 +48,13 @@ class RepeatFinder {
   uint64_t seen_[window / 64] = {};
 };
 
-// `lut` is a sound i32 [B, Hq, Mq, n].
-inline Status check_lut_values(const char* op, const View& lut, int64_t key_blocks) {
+// `lut` is a sound i32 [B, Hq, Mq, n]. Gives whether it has an empty place.
+inline Result<bool> check_lut_values(const char* op, const View& lut, int64_t key_blocks) {
   const Dims& strides = lut.strides();
   // An axis that is broadcast has one row to check.
   const auto extent = [&](int axis) { return strides[axis] == 0 ? min(lut.shape()[axis], 1) : lut.shape()[axis]; };
   RepeatFinder repeats;
+  bool has_empty_places = false;
   for (int64_t r = 0; r < extent(0) * extent(1) * extent(2); ++r) {
     const int64_t b = r / extent(2) / extent(1);
     const int64_t h = r / extent(2) % extent(1);
@@ -62,17 +63,18 @@ inline Status check_lut_values(const char* op, const View& lut, int64_t key_bloc
     const LutRow row{static_cast<const uint8_t*>(lut.data()) + offset * 4, strides[3] * 4, lut.shape()[3]};
     bool ascending = true;
     for (int64_t i = 0; i < row.size; ++i) {
-      if (row[i] < 0 || row[i] >= key_blocks) {
+      if (row[i] < -1 || row[i] >= key_blocks) {
         return refuse(op, "lut", Dims{b, h, m, i}, " is ", row[i], ", but must be a key block from 0 to ",
-                      key_blocks - 1);
+                      key_blocks - 1, ", or -1");
       }
+      has_empty_places = has_empty_places || row[i] < 0;
       ascending = ascending && (i == 0 || row[i - 1] < row[i]);
     }
     if (const int64_t twice = ascending ? -1 : repeats.find(row); twice >= 0) {
       return refuse(op, "lut", Dims{b, h, m}, " lists block ", twice, " twice, but a row may list each only once");
     }
   }
-  return {};
+  return has_empty_places;
 }
 
 }  // namespace scant::detail

@@ -3,8 +3,7 @@
 
 #include <cstdint>
 
-#include "scant/cpu/ops/attention/plan.hpp"
-#include "scant/ops/attention/kernels.hpp"
+#include "scant/cpu/ops/attention/kv_driver.hpp"
 
 namespace scant::detail {
 inline namespace SCANT_DETAIL_BUILD {
@@ -55,6 +54,7 @@ struct AttentionSteps {
   AttentionStep center_keys;      // all of them
   AttentionStep choose_blocks;    // `lanes` query blocks of a member
   AttentionStep attend;           // a band of a member
+  KvSteps kv;
 };
 
 inline int64_t pooled_per_item(const AttentionPlan& plan) {
@@ -114,21 +114,44 @@ inline void drive_attention(const Executor& executor, const AttentionCall& call,
 template <const AttentionSteps& (*Choose)(const AttentionCall&)>
 struct HostAttention {
   static int64_t scratch_bytes(const ContextState& state, const AttentionCall& call) {
+    if (call.pass == AttentionPass::kv)
+      return KvLayout(KvProblem(call), Choose(call).tiling).bytes(worker_count(state.executor()));
     return AttentionPlan(call, Choose(call).tiling, worker_count(state.executor())).bytes();
   }
 
   static void describe(const ContextState& /*state*/, const AttentionCall& call, Text& text) {
-    const AttentionPlan plan(call, Choose(call).tiling, 1);
     text.add(Choose(call).name);
+    if (call.pass == AttentionPass::kv) {
+      text.add(", and f32 dot for single tokens");
+      return;
+    }
+    const AttentionPlan plan(call, Choose(call).tiling, 1);
     if (plan.sparse) text.add(plan.packs ? ", packed keys" : ", gathered keys");
   }
 
   static Status run(const ContextState& state, const AttentionCall& call, uint8_t* scratch) {
-    drive_attention(state.executor(), call, scratch, Choose(call));
+    const AttentionSteps& steps = Choose(call);
+    if (call.pass == AttentionPass::kv) {
+      KvDriver(state.executor(), KvProblem(call), steps.tiling, steps.kv, scratch).run();
+    } else {
+      drive_attention(state.executor(), call, scratch, steps);
+    }
     return {};
   }
 
-  static constexpr AttentionKernels kernels{scratch_bytes, describe, run};
+  static Status append(const ContextState& state, const AppendProblem& p) {
+    const int64_t width = p.sides[0].from.dim + p.sides[1].from.dim;
+    for_each_block(state.executor(), p.tokens, p.heads, max(values_per_item / (p.heads * width), 1), p.heads,
+                   Choose({}).kv.append, p);
+    return {};
+  }
+
+  static Status merge(const ContextState& state, const MergeProblem& p) {
+    merge_parts(state.executor(), Choose({}).kv, {p, {}});
+    return {};
+  }
+
+  static constexpr AttentionKernels kernels{scratch_bytes, describe, run, append, merge};
 };
 
 }  // namespace SCANT_DETAIL_BUILD

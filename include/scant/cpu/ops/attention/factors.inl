@@ -26,7 +26,7 @@ int64_t packed_length(int64_t dim) {
 
 // Packs rows of q or k, maybe in place.
 template <class Math>
-void pack_along(const float* rows, int64_t count, const AttentionPlan& plan, float* to) {
+void pack_along(const float* rows, int64_t count, const RowLayout& plan, float* to) {
   if (per_word<Math> == 1 && to == rows) return;
   const int64_t length = packed_length<Math>(plan.dim);
   for (int64_t r = 0; r < count; ++r, rows += plan.pitch, to += plan.key_pitch) {
@@ -42,7 +42,7 @@ void pack_along(const float* rows, int64_t count, const AttentionPlan& plan, flo
 
 // Packs rows of v, in pairs for bf16. A last row without a partner gets zeros.
 template <class Math>
-void pack_across(const float* rows, int64_t count, const AttentionPlan& plan, float* to) {
+void pack_across(const float* rows, int64_t count, const RowLayout& plan, float* to) {
   if constexpr (per_word<Math> == 1) {
     pack_along<Math>(rows, count, plan, to);
   } else {
@@ -58,7 +58,7 @@ void pack_across(const float* rows, int64_t count, const AttentionPlan& plan, fl
 
 // Packs `lanes` rows of q in place, and writes them as one vector for each word.
 template <class Math>
-void pack_columns(float* rows, const AttentionPlan& plan, float* to, int64_t to_step) {
+void pack_columns(float* rows, const RowLayout& plan, float* to, int64_t to_step) {
   pack_along<Math>(rows, lanes, plan, rows);
   transpose_rows(rows, plan.key_pitch, packed_length<Math>(plan.dim), to, to_step);
 }

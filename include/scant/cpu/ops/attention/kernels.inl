@@ -8,8 +8,12 @@ namespace sla {
 #include "scant/cpu/ops/attention/factors.inl"
 #include "scant/cpu/ops/attention/block_map.inl"
 #include "scant/cpu/ops/attention/linear.inl"
+#include "scant/cpu/ops/attention/softmax.inl"
 #include "scant/cpu/ops/attention/keys.inl"
 #include "scant/cpu/ops/attention/sparse.inl"
+#include "scant/cpu/ops/attention/kv_rows.inl"
+#include "scant/cpu/ops/attention/kv_prefill.inl"
+#include "scant/cpu/ops/attention/kv_decode.inl"
 // clang-format on
 
 // Writes the sums [D][height] of at most a tile of queries, plus the bias.
@@ -40,14 +44,7 @@ void attend(const AttentionTask& t, int64_t item) {
   if (plan.chooses && read<int32_t>(t.own_lut(member).at(block).data()) == undecided) {
     for (int64_t i = 0; i < plan.band * plan.pitch; ++i) write(t.own + plan.worker.sums + i, f32_nan);
   } else if (plan.sparse) {
-    SparseBand<Math> band(t, q, first, count);
-    band.run(KeyWalk(t, member, block));
-    if (t.call.lse.present()) {
-      const MutView lse = t.of_member(t.call.lse, member);
-      for (int64_t i = 0; i < count; ++i) {
-        write(static_cast<uint8_t*>(lse.data()) + (first + i) * lse.strides()[0] * 4, band.log_sum_exp(i));
-      }
-    }
+    attend_sparsely<Math>(t, member, block, first, count);
   }
   const MutMatrix out = matrix_of(t.of_member(t.call.out, member));
   for (int64_t tile = 0; tile < count; tile += tile_rows) {
@@ -66,30 +63,33 @@ inline constexpr AttentionSteps steps{per_word<Math> == 1 ? "f32 tiles" : "bf16 
                                       pool_keys,
                                       center_keys,
                                       choose_blocks,
-                                      attend<Math>};
+                                      attend<Math>,
+                                      {attend_band<Math>, attend_token, merge_rows, append_rows}};
 
-template <class Unit, AttentionStep Step>
-void with_tiles(const AttentionTask& t, int64_t item) {
+template <class Unit, auto Step, class... Arguments>
+void with_tiles(Arguments... arguments) {
   const TileScope<Unit> tiles;
-  Step(t, item);
+  Step(arguments...);
 }
 
 template <class Unit>
 constexpr AttentionSteps steps_on_amx() {
   AttentionSteps all = steps<Bf16Math>;
   all.name = "bf16 tiles, amx";
-  all.read_keys = with_tiles<Unit, read_keys<AmxBf16Math<Unit>>>;
-  all.attend = with_tiles<Unit, attend<AmxBf16Math<Unit>>>;
+  all.read_keys = with_tiles<Unit, read_keys<AmxBf16Math<Unit>>, const AttentionTask&, int64_t>;
+  all.attend = with_tiles<Unit, attend<AmxBf16Math<Unit>>, const AttentionTask&, int64_t>;
+  all.kv.attend_band = with_tiles<Unit, attend_band<AmxBf16Math<Unit>>, const KvTask&>;
   return all;
 }
 
 template <class Unit>
 inline constexpr AttentionSteps amx_steps = steps_on_amx<Unit>();
 
-// Only inputs that are bf16 already go into bf16 products, and the block map has none.
+// Only keys and values that are bf16 already go into bf16 products, and the block map has none.
 template <CpuFeatures Features, class Unit = Amx>
 const AttentionSteps& steps_for(const AttentionCall& call) {
-  if (call.pass != AttentionPass::block_map && call.q.dtype() == DType::bf16) {
+  if (call.pass != AttentionPass::block_map && call.q.dtype() != DType::f16 && call.k.dtype() == DType::bf16 &&
+      call.v.dtype() == DType::bf16) {
     if constexpr (has_features(Features, cpu_amx)) return amx_steps<Unit>;
     if constexpr (has_features(Features, cpu_bf16_dot)) return steps<Bf16Math>;
   }

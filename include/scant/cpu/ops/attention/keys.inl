@@ -41,9 +41,9 @@ class KeyWalk {
 
   // At most `limit` keys, and none once all are taken.
   KeyRange take(int64_t limit) {
-    if (rest_.count == 0 && listed_ < lut_.cols) {
+    while (rest_.count == 0 && listed_ < lut_.cols) {
       const int64_t first = read<int32_t>(lut_.at(block_, listed_++)) * plan_.block_k;
-      rest_ = {first, min(plan_.block_k, plan_.keys - first)};
+      if (first >= 0) rest_ = {first, min(plan_.block_k, plan_.keys - first)};
     }
     const KeyRange range{rest_.first, min(limit, rest_.count)};
     rest_ = {range.first + range.count, rest_.count - range.count};
@@ -56,13 +56,6 @@ class KeyWalk {
   int64_t block_;
   int64_t listed_ = 0;
   KeyRange rest_{0, 0};
-};
-
-// Up to panel_keys packed keys and their values.
-struct KeyPanel {
-  const float* k;
-  const float* v;
-  int64_t count;
 };
 
 inline KeyPanel packed_panel(const AttentionTask& t, KeyWalk& walk) {

@@ -23,9 +23,18 @@ struct AttentionTiling {
   int64_t per_word;  // values of q, k or v: 2 with bf16 products
 };
 
-// Sizes and offsets count words.
-struct AttentionPlan {
-  int64_t dim = 0;
+// How rows of `dim` values lie in the scratch memory. Here and below, sizes and offsets count words.
+struct RowLayout {
+  // It has room for rows of `widest` values.
+  RowLayout(int64_t values, int64_t widest, int64_t per_word)
+      : dim(values), pitch(pad_to(widest, 32) + 16), key_pitch(pad_to(ceil_div(widest, per_word), 32) + 16) {}
+
+  int64_t dim;
+  int64_t pitch;      // from row to row of floats: an odd number of cache lines, to use all of L1's sets
+  int64_t key_pitch;  // the same for a packed row of k
+};
+
+struct AttentionPlan : RowLayout {
   int64_t queries = 0;
   int64_t keys = 0;
   int64_t group = 0;  // query heads for each head of k and v
@@ -41,8 +50,6 @@ struct AttentionPlan {
   bool packs = false;    // packs k and v once. Otherwise each band gathers its keys from where they lie
 
   int64_t per_word = 0;
-  int64_t pitch = 0;      // from row to row of floats: an odd number of cache lines, to use all of L1's sets
-  int64_t key_pitch = 0;  // the same for a packed row of k
   int64_t part_keys = 0;  // keys that one thread packs and sums into a linear state
   int64_t parts = 0;
   int64_t band = 0;  // queries
@@ -59,7 +66,7 @@ struct AttentionPlan {
   int64_t projection_size = 0;
 
   AttentionPlan(const AttentionCall& call, const AttentionTiling& tiling, int threads)
-      : dim(call.q.shape()[3]),
+      : RowLayout(call.q.shape()[3], call.q.shape()[3], tiling.per_word),
         queries(call.q.shape()[2]),
         keys(call.k.shape()[2]),
         group(call.q.shape()[1] / call.k.shape()[1]),
@@ -67,11 +74,10 @@ struct AttentionPlan {
         block_k(min(call.block_k, keys)),
         sparse(call.pass == AttentionPass::forward || call.pass == AttentionPass::sparse),
         linear(call.pass == AttentionPass::linear || call.proj_weight.present()),
-        dense(call.pass != AttentionPass::block_map && (!sparse || call.kept == ceil_div(keys, block_k))),
+        dense(call.pass == AttentionPass::linear ||
+              (call.pass == AttentionPass::forward && call.kept == ceil_div(keys, block_k))),
         chooses(!dense && call.pass != AttentionPass::sparse),
         per_word(tiling.per_word),
-        pitch(pad_to(dim, 32) + 16),
-        key_pitch(pad_to(ceil_div(dim, per_word), 32) + 16),
         workers(threads) {
     if (dense) {
       block_q = queries;

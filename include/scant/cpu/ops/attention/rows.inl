@@ -19,14 +19,14 @@ SCANT_DETAIL_INLINE void prefetch_row(const BasicMatrix<Byte>& m, int64_t row) {
   if (bytes != 0) prefetch(m.data, row * m.row_step + bytes - 1);
 }
 
-template <class Decoder>
+template <class Decoder, bool Prefetches = true>
 SCANT_DETAIL_NOINLINE void read_rows_as(const Matrix& m, int64_t first, int64_t count, float* out, int64_t pitch) {
   constexpr int64_t step = 2 * lanes;
   uint8_t staging[4 * step];
   const int64_t cols = m.cols;
   const int64_t direct = m.has_contiguous_rows() ? cols & -step : 0;
   for (int64_t r = first; r < first + count; ++r, out += pitch) {
-    prefetch_row(m, r + 8);
+    if constexpr (Prefetches) prefetch_row(m, r + 8);
     const uint8_t* row = m.at(r, 0);
     for (int64_t c = 0; c < cols; c += step) {
       const uint8_t* from =

@@ -52,10 +52,6 @@ class FactorLines {
   int64_t packed_bytes_;  // the factor's size if it has no gaps
 };
 
-SCANT_DETAIL_INLINE I first_lanes(int64_t count) {
-  return as<I>(as<SignedI>(lane_numbers()) < static_cast<int32_t>(count));
-}
-
 template <class Decoder>
 SCANT_DETAIL_INLINE F load_masked(const uint8_t* from, I mask) {
   return as<F>(as<I>(Decoder::widen_vector(from)) & mask);

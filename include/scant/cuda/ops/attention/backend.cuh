@@ -2,7 +2,7 @@
 #pragma once
 
 #include "scant/cuda/ops/attention/flash.cuh"
-#include "scant/cuda/ops/attention/general.cuh"
+#include "scant/cuda/ops/attention/kv.cuh"
 #include "scant/cuda/ops/attention/lists.cuh"
 #include "scant/cuda/ops/attention/pool.cuh"
 #include "scant/cuda/ops/attention/summary.cuh"
@@ -27,10 +27,15 @@ struct AttentionOps {
   static constexpr bool on_tensor_cores = Kernel != AttentionKernel::general;
 
   static int64_t scratch_bytes(const ContextState& state, const AttentionCall& call) {
+    if (call.pass == AttentionPass::kv) return KvLaunches<>(call, on_tensor_cores).scratch_bytes();
     return AttentionSteps(call, Kernel, queue_of(state).gpu->card, nullptr).scratch_bytes();
   }
 
   static void describe(const ContextState& state, const AttentionCall& call, Text& text) {
+    if (call.pass == AttentionPass::kv) {
+      text.add(KvLaunches<>(call, on_tensor_cores).type(), " products");
+      return;
+    }
     const AttentionSteps s(call, Kernel, queue_of(state).gpu->card, nullptr);
     text.add(on_tensor_cores ? call.q.dtype() : DType::f32, " products");
     if (s.q_copy.present()) text.add("; copies q to align it");
@@ -82,6 +87,9 @@ struct AttentionOps {
   }
 
   static Status run(const ContextState& state, const AttentionCall& call, uint8_t* scratch) {
+    if (call.pass == AttentionPass::kv)
+      return on_device("kv_attention", state,
+                       [&](const Queue& queue) { return KvLaunches<>(call, on_tensor_cores).run(queue, scratch); });
     if (on_tensor_cores && call.k.shape()[2] > INT32_MAX) {
       return fail(StatusCode::unsupported, "attention: there are ", call.k.shape()[2],
                   " keys, but the tensor cores take fewer than 2^31; ask for \"cuda/general\"");
@@ -91,7 +99,7 @@ struct AttentionOps {
     });
   }
 
-  static constexpr AttentionKernels kernels{scratch_bytes, describe, run};
+  static constexpr AttentionKernels kernels{scratch_bytes, describe, run, append_kv<>, merge_attention<>};
 };
 
 // Null if the card can run the wgmma kernels, and otherwise the reason.
@@ -130,6 +138,7 @@ void add_attention_backends(ContextState& state) {
   Backend hopper{"cuda", "wgmma", Ops::attention, 0, DeviceKind::cuda, 0, &AttentionOps<wgmma>::kernels, "cuda/wgmma"};
   hopper.obstacle = sla::wgmma_obstacle<Lazy>(queue_of(state));
   takes.head_dim.one_of = {64, 128};
+  takes.passes = {AttentionPass::forward, AttentionPass::block_map, AttentionPass::sparse, AttentionPass::linear};
   add_declared(state, hopper, takes);
 }
 

@@ -9,6 +9,27 @@ namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 namespace sla {
 
+// One step of the online softmax, on logits in units of log 2. It leaves the weights in the first two panels.
+SCANT_DETAIL_DEVICE void weigh_tile(F32Tile& logits, float (&top)[4], F32Tile& out) {
+  SCANT_DETAIL_CUDA_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    float* x = logits.at[i].at;
+    const float before = top[i];
+    top[i] = max_over_lanes<1, 16>(max_of(max_of(before, x[0]), max_of(max_of(x[1], x[2]), x[3])));
+    const float shrink = exp2_approx(before - top[i]);
+    multiply(out.at[i], shrink);
+    out.row_sums[i] *= shrink;
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int j = 0; j < 4; ++j) x[j] = exp2_approx(x[j] - top[i]);
+  }
+  SCANT_DETAIL_CUDA_UNROLL
+  for (int j = 0; j < 4; ++j) {
+    const int s = F32Tile::col() + j;
+    store(shared_memory() + s / Panel::depth * Panel::bytes + Panel::offset(s % Panel::depth, F32Tile::row()),
+          words_of({{logits.at[0].at[j], logits.at[1].at[j], logits.at[2].at[j], logits.at[3].at[j]}}));
+  }
+}
+
 // A block makes 64 columns for up to 64 rows of one query block. The listed keys are taken as one sequence, 64 at a
 // time, so that small key blocks waste nothing.
 class GeneralTile {
@@ -30,20 +51,27 @@ class GeneralTile {
 
   SCANT_DETAIL_DEVICE void add_sparse(const AttendParams& p) {
     const int32_t* list = p.lists.row(list_);
-    const int64_t listed = load<int32_t>(list) < 0 ? 0 : p.lists.kept * p.keys.size;
+    const int64_t listed = p.lists.kept * p.keys.size;
+    const bool is_empty = load<int32_t>(list) == -1;
     const Matrix k = p.k.at(head_ / p.group);
     const Matrix v = p.v.at(head_ / p.group);
     uint8_t* panels = shared_memory();
     float top[4] = {lowest_float, lowest_float, lowest_float, lowest_float};
-    for (int64_t first = 0; first < listed; first += Panel::size) {
+    for (int64_t first = 0; first < listed && load<int32_t>(list + first / p.keys.size) >= 0; first += Panel::size) {
       if (own_thread() < Panel::size) {
         const int64_t n = first + own_thread();
         const int64_t block = n / p.keys.size;
-        store(key_slot(own_thread()), n < listed ? (load<int32_t>(list + block) - block) * p.keys.size + n : k.rows);
+        const int32_t named = n < listed ? load<int32_t>(list + block) : -1;
+        store(key_slot(own_thread()), named >= 0 ? (named - block) * p.keys.size + n : k.rows);
       }
       sync_block();
       F32Tile logits = row_products(p.q.at(head_), row_ + Panel::along_row(), k, key(Panel::along_row()), rows_);
-      weigh(logits, top, p);
+      SCANT_DETAIL_CUDA_UNROLL
+      for (int i = 0; i < 16; ++i) {
+        float& x = logits.at[i / 4].at[i % 4];
+        x = key(F32Tile::col() + i % 4) < p.keys.rows ? mul_rn(x, p.scale) : -as_float(f32_infinity);
+      }
+      weigh_tile(logits, top, out_);
       SCANT_DETAIL_CUDA_NO_UNROLL
       for (int s = 0; s < Panel::size; s += Panel::depth) {
         Panel::put_across(panels + 2 * Panel::bytes,
@@ -53,9 +81,9 @@ class GeneralTile {
     }
     SCANT_DETAIL_CUDA_UNROLL
     for (int i = 0; i < 4; ++i) {
-      multiply(out_.at[i], 1 / out_.row_sums[i]);  // with no keys, NaN
+      multiply(out_.at[i], is_empty ? 0.0F : 1 / out_.row_sums[i]);  // for a bad list, NaN
       if (p.lse.present() && col_ + F32Tile::col() == 0 && F32Tile::row() + i < rows_) {
-        store_lse(p.lse, head_, row_ + F32Tile::row() + i, top[i], out_.row_sums[i]);
+        store_lse(p.lse, head_, row_ + F32Tile::row() + i, top[i], out_.row_sums[i], is_empty);
       }
     }
   }
@@ -105,32 +133,6 @@ class GeneralTile {
 
   static SCANT_DETAIL_DEVICE float value_or_zero(const MutMatrix& m, int64_t r, int64_t c) {
     return r < m.rows && c < m.cols ? load<float>(m.data + r * m.row_step + 4 * c) : 0;
-  }
-
-  // One step of the online softmax. It leaves the weights in the first two panels.
-  SCANT_DETAIL_DEVICE void weigh(F32Tile& logits, float (&top)[4], const AttendParams& p) {
-    SCANT_DETAIL_CUDA_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      float* x = logits.at[i].at;
-      const float before = top[i];
-      SCANT_DETAIL_CUDA_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        x[j] = key(F32Tile::col() + j) < p.keys.rows ? mul_rn(x[j], p.scale) : -as_float(f32_infinity);
-        top[i] = max_of(top[i], x[j]);
-      }
-      top[i] = max_over_lanes<1, 16>(top[i]);
-      const float shrink = exp2_approx(before - top[i]);
-      multiply(out_.at[i], shrink);
-      out_.row_sums[i] *= shrink;
-      SCANT_DETAIL_CUDA_UNROLL
-      for (int j = 0; j < 4; ++j) x[j] = exp2_approx(x[j] - top[i]);
-    }
-    SCANT_DETAIL_CUDA_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      const int s = F32Tile::col() + j;
-      store(shared_memory() + s / Panel::depth * Panel::bytes + Panel::offset(s % Panel::depth, F32Tile::row()),
-            words_of({{logits.at[0].at[j], logits.at[1].at[j], logits.at[2].at[j], logits.at[3].at[j]}}));
-    }
   }
 
   uint32_t head_;

@@ -22,9 +22,11 @@ struct Blocks {
   int64_t count;
 };
 
-// For each query block, the key blocks that it reads. A row that starts with -1 makes its queries NaN. It stands for
-// a bad row of a lut, or for scores that are not finite.
+// For each query block, the key blocks that it reads, and then perhaps -1. A row that starts with `bad` makes its
+// queries NaN. It stands for a bad row of a lut, or for scores that are not finite.
 struct BlockLists {
+  static constexpr int32_t bad = -2;
+
   SCANT_DETAIL_DEVICE int32_t* row(int64_t query_block) const { return data + query_block * kept; }
 
   int32_t* data = nullptr;
@@ -157,6 +159,11 @@ struct AttendParams {
   FeatureMap feature_map;
 };
 
+inline float base_2_scale(float scale) {
+  const float largest = lowest_float / -2;  // so that a product of 0 never meets an infinity
+  return std::fmax(std::fmin(scale, largest), -largest) * log2_of_e;
+}
+
 inline AttendParams attend_params(const AttentionCall& call, const AttentionSteps& s) {
   MutHeads lse;
   if (call.lse.present()) {
@@ -165,15 +172,30 @@ inline AttendParams attend_params(const AttentionCall& call, const AttentionStep
     lse =
         heads_of(MutView(call.lse.data(), DType::f32, {size[0], size[1], 1, size[2]}, {step[0], step[1], 0, step[2]}));
   }
-  const float largest = lowest_float / -2;  // so that a product of 0 never meets an infinity
-  const float scale = std::fmax(std::fmin(call.scale, largest), -largest) * log2_of_e;
-  return {s.q,     s.k,     s.v,   heads_of(call.out), lse, heads_of(call.proj_bias), s.queries, s.keys, s.lists,
-          s.state, s.group, scale, call.feature_map};
+  return {s.q,
+          s.k,
+          s.v,
+          heads_of(call.out),
+          lse,
+          heads_of(call.proj_bias),
+          s.queries,
+          s.keys,
+          s.lists,
+          s.state,
+          s.group,
+          base_2_scale(call.scale),
+          call.feature_map};
 }
 
-// `sum` is that of 2^(logit - top), and 0 for a row that read no keys.
-SCANT_DETAIL_DEVICE void store_lse(const MutHeads& lse, uint32_t head, int64_t row, float top, float sum) {
-  store_f32(lse.at(head).at(0, row), sum == 0 ? as_float(f32_nan) : (top + log2f(sum)) * log_of_2);
+// The natural log of 2^top * sum.
+SCANT_DETAIL_DEVICE float log_sum(float top, float sum) {
+  return sum == 0 ? -as_float(f32_infinity) : (top + log2f(sum)) * log_of_2;
+}
+
+// `sum` is that of 2^(logit - top), and 0 for a row that read no keys: a fault, unless its list `is_empty`.
+SCANT_DETAIL_DEVICE void store_lse(const MutHeads& lse, uint32_t head, int64_t row, float top, float sum,
+                                   bool is_empty) {
+  store_f32(lse.at(head).at(0, row), sum == 0 && !is_empty ? as_float(f32_nan) : log_sum(top, sum));
 }
 
 }  // namespace sla

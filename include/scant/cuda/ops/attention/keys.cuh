@@ -2,6 +2,7 @@
 //   advance()             moves to the next tile; with none left, it stays and returns false
 //   start_k(), start_v()  start this thread's copies of the tile into shared memory
 //   mask()                which logits of the tile count, as RunningSoftmax::admit() takes it
+//   may_stand_in          whether it serves blocks of two warps
 #pragma once
 
 #include "scant/cuda/ops/attention/job.cuh"
@@ -28,17 +29,20 @@ struct FirstKeys {
 template <class Copy>
 class ListedKeys {
  public:
+  static constexpr bool may_stand_in = true;
+
   SCANT_DETAIL_DEVICE ListedKeys(const AttendParams& p, uint32_t head)
       : p_(p), k_(p.k, head), v_(p.v, head), list_(p.lists.row(block_index())), listed_(load<int32_t>(list_)) {}
 
-  SCANT_DETAIL_DEVICE bool is_bad() const { return listed_ < 0; }
+  // Before the first advance().
+  SCANT_DETAIL_DEVICE bool has_any() const { return listed_ >= 0; }
 
   // It reads the list one entry ahead.
   SCANT_DETAIL_DEVICE bool advance() {
     const auto block = static_cast<uint32_t>(p_.keys.size);
     const uint32_t next = key_ + size;
     const bool inside = (next & (block - 1)) != 0 && next < static_cast<uint32_t>(p_.keys.rows);
-    const bool more = inside || taken_ < p_.lists.kept;
+    const bool more = inside || (taken_ < p_.lists.kept && listed_ >= 0);
     key_ = inside ? next : (more ? static_cast<uint32_t>(listed_) * block : key_);
     taken_ += more && !inside ? 1 : 0;
     listed_ = load<int32_t>(list_ + (taken_ < p_.lists.kept ? taken_ : 0));

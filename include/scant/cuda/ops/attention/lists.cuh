@@ -84,7 +84,8 @@ top_kernel(const TopParams p) {
     const uint32_t votes = ballot(is_in);
     const uint32_t n = taken + before_lane(votes);
     if (is_in && p.lists.data != nullptr)
-      store(p.lists.row(head * p.scores.first.rows + row) + n, undecided && n == 0 ? ~0U : j);
+      store(p.lists.row(head * p.scores.first.rows + row) + n,
+            undecided && n == 0 ? static_cast<uint32_t>(BlockLists::bad) : j);
     if (is_in && p.chosen.present()) store_f32(p.chosen.at(head).at(row, n), as_float(j));
     if (j < blocks && p.sparse_map.present()) store(p.sparse_map.at(head).at(row, j), static_cast<uint8_t>(is_in));
     ties += static_cast<uint32_t>(count_bits(tie_votes));
@@ -131,17 +132,31 @@ lut_kernel(const LutParams p) {
   bool bad = false;
   for (int64_t n = own_thread(); n < lut.cols; n += lut_threads) {
     const auto block = load<uint32_t>(list + n);
-    if (block < claims.cols && load<uint32_t>(claims.at(row, block)) == n) continue;
+    if (block == ~0U || (block < claims.cols && load<uint32_t>(claims.at(row, block)) == n)) continue;
     report_fault(p.error_word, block < claims.cols ? Fault::lut_twice : Fault::lut_range, block);
     bad = true;
   }
   sync_block();
-  if (bad) store(list, int32_t{-1});
+  // The empty places go to the end, 64 entries at a time.
+  uint32_t kept = 0;
+  for (int64_t n = own_thread(); n - own_thread() < lut.cols; n += lut_threads) {
+    const uint32_t block = n < lut.cols ? load<uint32_t>(list + n) : ~0U;
+    const uint32_t votes = ballot(block != ~0U);
+    if (own_thread() % 32 == 0) store(shared_memory() + own_thread() / 8, count_bits(votes));
+    if (n < lut.cols) store(list + n, ~0U);
+    sync_block();
+    const auto counts = load<Words<2>>(shared_memory());
+    const uint32_t before = kept + (own_thread() < 32 ? 0 : counts.at[0]);
+    if (block != ~0U) store(list + before + count_bits(votes & ~(~0U << own_thread() % 32)), block);
+    kept += counts.at[0] + counts.at[1];
+    sync_block();
+  }
+  if (bad) store(list, BlockLists::bad);
 }
 
 template <int = 0>
 Status take_lut(const Queue& queue, const AttentionCall& call, const AttentionSteps& s) {
-  return launch_step(queue, lut_kernel<>, {s.q.count * s.queries.count, lut_threads},
+  return launch_step(queue, lut_kernel<>, {s.q.count * s.queries.count, lut_threads, 8},
                      LutParams{heads_of(call.lut), s.scores, s.lists, queue.error_word});
 }
 

@@ -28,6 +28,13 @@ struct WarpTile {
     for (int i = 0; i < 2 * N; ++i) of(r, i) = i / 2 * 8 + i % 2 < own ? of(r, i) : -as_float(f32_infinity);
   }
 
+  // The same for those before `first`.
+  SCANT_DETAIL_DEVICE void hide_columns_before(int r, int first) {
+    const int own = first - own_thread() % 4 * 2;
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int i = 0; i < 2 * N; ++i) of(r, i) = i / 2 * 8 + i % 2 >= own ? of(r, i) : -as_float(f32_infinity);
+  }
+
   SCANT_DETAIL_DEVICE float lane_max(int r) {
     float top = of(r, 0);
     SCANT_DETAIL_CUDA_UNROLL
