@@ -12,6 +12,10 @@ add_library(scant_scant INTERFACE)
 add_library(scant::scant ALIAS scant_scant)
 target_include_directories(scant_scant INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_features(scant_scant INTERFACE cxx_std_17)
+if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # g++ cannot align Windows' stack for AVX (its bug 54412), and the kernels have too many sections for a plain object.
+  target_compile_options(scant_scant INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wa,-muse-unaligned-vector-move,-mbig-obj>")
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND SCANT_DEPENDENCIES)
   include(cmake/local_dependencies.cmake)

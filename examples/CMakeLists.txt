@@ -41,5 +41,5 @@ if(scant_has_nvcc)
   endif()
 endif()
 
-add_subdirectory(gpt2)
+add_subdirectory(llm)
 add_subdirectory(mpi)

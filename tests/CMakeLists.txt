@@ -22,7 +22,7 @@ if(SCANT_SANITIZE)
   # AMX's emulation meets the kernels' memory only in memcpy, which the sanitizer still watches.
   set_property(SOURCE support/amx_emulation.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all -O2)
   # Making inputs and expected values would take most of a sanitized run.
-  list(FILTER support_sources INCLUDE REGEX "(_oracle|/formats|/gptq_layer|/grid|/inputs|/matrix)\\.cpp$")
+  list(FILTER support_sources INCLUDE REGEX "(_oracle|/cache_problem|/formats|/gptq_layer|/grid|/inputs|/matrix)\\.cpp$")
   set_property(SOURCE ${support_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
 endif()
 

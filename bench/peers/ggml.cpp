@@ -14,6 +14,9 @@
 #include "harness/data.hpp"
 #include "harness/flags.hpp"
 
+#define GGML(function) function
+#include "peers/ggml_layers.hpp"
+
 namespace bench {
 namespace {
 
@@ -139,6 +142,44 @@ std::optional<Trial> matmul_trial(const Shape& shape, ggml_type type, ggml_backe
   return trial;
 }
 
+struct Mainline {
+  static ggml_cplan plan(ggml_cgraph* graph) { return ggml_graph_plan(graph, flags().threads, thread_pool()); }
+
+  static ggml_tensor* experts(ggml_context* ctx, const ExpertTensors& t) {
+    ggml_tensor* inner =
+        ggml_swiglu_split(ctx, ggml_mul_mat_id(ctx, t.gate, t.x, t.ids), ggml_mul_mat_id(ctx, t.up, t.x, t.ids));
+    ggml_tensor* each = ggml_mul(ctx, ggml_mul_mat_id(ctx, t.down, inner, t.ids), t.weights);
+    ggml_tensor* sum = nullptr;
+    for (int64_t i = 0; i < each->ne[1]; ++i) {
+      ggml_tensor* slot =
+          ggml_view_2d(ctx, each, each->ne[0], each->ne[2], each->nb[2], static_cast<std::size_t>(i) * each->nb[1]);
+      sum = sum != nullptr ? ggml_add(ctx, sum, slot) : slot;
+    }
+    return sum;
+  }
+};
+
+std::optional<Trial> layer_trial(const Shape& shape, ggml_type type, ggml_backend_buffer_type_t buffer_type) {
+  if (stored_bytes(shape, type, buffer_type) == 0 || stored_bytes({shape.m, shape.k, shape.n}, type, buffer_type) == 0)
+    return std::nullopt;
+  const auto matrix = [&](int64_t rows, int64_t cols) {
+    const Slab& slab = quantized_slab(type, cols);
+    return StoredMatrix{repeat_slab(slab.codes.at(0), static_cast<int64_t>(ggml_row_size(type, cols)), rows),
+                        slab.exact};
+  };
+  const auto place = [&](ggml_tensor* w, const std::vector<uint8_t>& bytes) {
+    const std::shared_ptr<ggml_backend_buffer> buffer(
+        ggml_backend_buft_alloc_buffer(buffer_type, ggml_backend_buft_get_alloc_size(buffer_type, w)),
+        ggml_backend_buffer_free);
+    if (!buffer ||
+        ggml_backend_tensor_alloc(buffer.get(), w, ggml_backend_buffer_get_base(buffer.get())) != GGML_STATUS_SUCCESS)
+      throw std::bad_alloc();
+    ggml_backend_tensor_set(w, bytes.data(), 0, bytes.size());
+    return buffer;
+  };
+  return experts_trial<Mainline>(shape, type, matrix(shape.n, shape.k), matrix(shape.k, shape.n), place);
+}
+
 // Each with the end of its sides' names.
 std::vector<std::pair<std::string, ggml_backend_buffer_type_t>> buffer_types() {
   std::vector<std::pair<std::string, ggml_backend_buffer_type_t>> types{{"", ggml_backend_cpu_buffer_type()}};
@@ -175,6 +216,7 @@ void add_peers(Catalog& catalog) {
   ggml_cpu_init();
   catalog.versions.push_back(version());
   catalog.round_like_ggml = round_to_q8_0;
+  add_kv_peers<Mainline>(catalog, "ggml");
   // By name, since older versions lack some.
   for (int id = 0; id < GGML_TYPE_COUNT; ++id) {
     const auto type = static_cast<ggml_type>(id);
@@ -183,6 +225,8 @@ void add_peers(Catalog& catalog) {
     for (const auto& kind : buffer_types()) {
       catalog.peers.push_back({"ggml-" + (name + kind.first),
                                [type, kind](const Shape& shape) { return matmul_trial(shape, type, kind.second); }});
+      catalog.peers.push_back({"experts-ggml-" + (name + kind.first),
+                               [type, kind](const Shape& shape) { return layer_trial(shape, type, kind.second); }});
     }
   }
 }

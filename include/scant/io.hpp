@@ -1,4 +1,4 @@
-// Safetensors files, published checkpoints and adapters. Needs nlohmann/json and POSIX: link scant::io.
+// Safetensors files, published checkpoints and adapters. Needs nlohmann/json: link scant::io.
 #pragma once
 
 #include "scant/io/adapter/adapter.hpp"

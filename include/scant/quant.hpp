@@ -8,3 +8,4 @@
 #include "scant/ops/quant/quantize.hpp"
 #include "scant/ops/quant/slice.hpp"
 #include "scant/ops/quant/swizzle.hpp"
+#include "scant/ops/quant/weight.hpp"

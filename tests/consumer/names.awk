@@ -18,8 +18,10 @@ FNR == 1 {
 
 { file = FILENAME; line = FNR }
 
-# pcre2.h asks for its one, which pop_macro takes back.
-/^#(define|undef) / && $2 !~ /^(SCANT_|PCRE2_CODE_UNIT_WIDTH$)/ { complain("a macro without the prefix: " $2) }
+# pcre2.h and windows.h ask for their own, which pop_macro takes back.
+/^#(define|undef) / && $2 !~ /^(SCANT_|(PCRE2_CODE_UNIT_WIDTH|NOMINMAX|WIN32_LEAN_AND_MEAN)$)/ {
+  complain("a macro without the prefix: " $2)
+}
 
 continued || /^#/ {
   continued = /\\$/

@@ -8,6 +8,7 @@
 #include "scant/exceptions.hpp"
 #include "support/assertions.hpp"
 #include "support/attention_oracle.hpp"
+#include "support/cache_problem.hpp"
 
 namespace scant::test {
 namespace {
@@ -121,6 +122,22 @@ TEST_P(AttentionCalls, AGraphChoosesBlocksAnewForNewInputs) {
       EXPECT_TRUE(matches_forward(p, lut, out, {attention_bound(forced, op.kernel())})) << backend;
       change_values(p.k, [](int64_t /*r*/, int64_t /*c*/, double x) { return -x; });
     }
+  }
+}
+
+TEST_P(AttentionCalls, AGraphSeesNewOffsetsAndLengthsOfACache) {
+  for (const char* backend : attention_backends) {
+    CacheProblem p({{{1, 300}, {20, 40}}, 1, 2, 64}, DType::f16, DType::f16);
+    const AttentionOp op = p.op(machine().forcing(backend));
+    const CapturedAttention graph(machine(), op);
+    ASSERT_TRUE(succeeded(graph.replay()));
+    EXPECT_TRUE(p.is_right()) << backend;
+    p.shape.sequences = {{19, 25}, {2, 33}};
+    p.offsets.set(0, 1, 19);
+    p.lengths.set(0, 0, 25);
+    p.lengths.set(0, 1, 33);
+    ASSERT_TRUE(succeeded(graph.replay()));
+    EXPECT_TRUE(p.is_right()) << backend;
   }
 }
 

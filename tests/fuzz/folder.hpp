@@ -100,8 +100,11 @@ inline void fill_folder(const std::string& folder, const std::vector<const char*
     ::unlink(path.c_str());
     if (part.empty()) continue;
     const std::string bytes = detail::ends_with(path, ".json") ? std::string(part) : safetensors_file(part);
-    const detail::FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0600));
-    require(::write(file.get(), bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size()), "wrote", name);
+    detail::os::File file;
+    const auto size = static_cast<int64_t>(bytes.size());
+    int64_t written = 0;
+    require(!file.create(path, nullptr, {}) && !file.write(bytes.data(), size, written) && written == size, "wrote",
+            name);
   }
 }
 

@@ -1,17 +1,18 @@
-"""Gives the tests the C++ client."""
+"""Gives the tests the C++ client and the example engine."""
 
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "adapter_models", "moe_models")
+pytest.register_assert_rewrite("engine", "harness", "adapter_models", "moe_models")
 
+from engine import Engine  # noqa: E402
 from harness import Client  # noqa: E402
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--client", help="path of the built scant_interop_client")
-    parser.addoption("--gpt2", help="path of the built scant_gpt2")
+    parser.addoption("--llm", help="path of the built scant_llm")
 
 
 @pytest.fixture
@@ -20,3 +21,11 @@ def client(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFact
     if program is None:
         pytest.exit("pass --client=PATH, or build the CMake target scant_interop", returncode=2)
     return Client(Path(program).resolve(), tmp_path_factory.mktemp("client"))
+
+
+@pytest.fixture
+def engine(request):
+    program = request.config.getoption("--llm")
+    if program is None:
+        pytest.skip("pass --llm=PATH; scant_llm needs SCANT_BUILD_EXAMPLES and PCRE2")
+    return Engine(Path(program).resolve())

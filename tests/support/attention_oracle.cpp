@@ -101,13 +101,13 @@ double add_sparse(const AttentionProblem& p, const Head& head, const Grid& lut, 
   std::vector<std::size_t> keys;
   Vector weights;
   for (int64_t n = 0; n < lut.cols(); ++n) {
-    const int64_t first = lut.get(p.map_row(head.b, head.h, t / s.block_q), n) * s.block_k;
+    const int64_t first = lut.get(p.map_row(head.b, head.h, t / s.block_q), n) * s.block_k;  // past the keys for -1
     for (int64_t key = first; key < s.keys && key - first < s.block_k; ++key) {
       keys.push_back(index_of(key));
       weights.push_back(scale * dot(head.q[index_of(t)], head.k[keys.back()]));
     }
   }
-  const double lse = softmax_in_place(weights);
+  const double lse = keys.empty() ? -infinity : softmax_in_place(weights);
   for (std::size_t i = 0; i < keys.size(); ++i) add_scaled(sum, weights[i], head.v[keys[i]]);
   return lse;
 }
@@ -185,7 +185,8 @@ AssertionResult matches(AttentionPass pass, const AttentionProblem& p, const Gri
       }
       errors.push_back({row, dot(error, error), dot(want, want)});
       const double got_lse = lse.present() ? lse.value(head.b * p.shape.heads + head.h, t) : want_lse;
-      if (std::fabs(got_lse - want_lse) <= tolerance * std::max(1.0, std::fabs(want_lse))) continue;
+      if (got_lse == want_lse || std::fabs(got_lse - want_lse) <= tolerance * std::max(1.0, std::fabs(want_lse)))
+        continue;
       verdict = AssertionFailure() << p << ": lse of row " << row << " is " << got_lse << ", not " << want_lse;
     }
   });

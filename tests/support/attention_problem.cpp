@@ -228,7 +228,7 @@ AttentionOp forward_op(Target target, const AttentionProblem& p, const Grid& out
   const auto bind = [&](auto op) {
     return [=](const Context& ctx) {
       const AttentionLayer layer = or_throw(attention_layer(ctx, p.dtype, p.shape.head_dim, p.topk, in.options));
-      return op(ctx, layer, in.q, in.k, in.v, projection, to);
+      return op(ctx, layer, in.q, in.k, in.v, projection, to, View());
     };
   };
   return {target, bind(explain_attention), bind(attention)};

@@ -1,21 +1,17 @@
-// Paths and read-only mappings, over POSIX calls that report their errors without exceptions.
+// Paths and read-only mappings, whose errors are reported without exceptions.
 #pragma once
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <utility>
+#include <vector>
 
-#include "scant/core/status.hpp"
+#include "scant/core/overlap.hpp"
+#include "scant/io/system/system.hpp"
 
 namespace scant::detail {
 
@@ -49,9 +45,11 @@ SCANT_DETAIL_COLD Status bad_file(std::string_view path, const Parts&... parts) 
   return fail(StatusCode::invalid_file, path, ": ", parts...);
 }
 
-SCANT_DETAIL_COLD inline Status system_failure(std::string_view path, const char* action, int error) {
-  return fail(error == ENOENT || error == ENOTDIR ? StatusCode::not_found : StatusCode::io_error, path, ": cannot ",
-              action, ": ", std::generic_category().message(error));
+inline bool is_absent(std::error_code error) { return error == std::errc::no_such_file_or_directory; }
+
+SCANT_DETAIL_COLD inline Status system_failure(std::string_view path, const char* action, std::error_code error) {
+  return fail(is_absent(error) || error == std::errc::not_a_directory ? StatusCode::not_found : StatusCode::io_error,
+              path, ": cannot ", action, ": ", error.message());
 }
 
 // System calls end a path at its first NUL, and would open another file than the one named.
@@ -61,80 +59,70 @@ inline Status check_path(const char* op, const std::string& path) {
   return {};
 }
 
-// All up to and including the last slash, so that a file name can be appended. Links are not resolved.
-inline std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+// All up to and including the last separator, so that a file name can be appended. Links are not resolved.
+inline std::string folder_of(const std::string& path) { return path.substr(0, path.find_last_of(os::separators) + 1); }
 
 // True for a dangling link too, so that opening it reports the missing file.
 inline bool path_exists(const std::string& path) {
-  struct stat info {};
-  return ::lstat(path.c_str(), &info) == 0;
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(os::native(path), ignored));
 }
 
 inline bool is_folder(const std::string& path) {
-  struct stat info {};
-  return ::stat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode);
+  std::error_code ignored;
+  return std::filesystem::is_directory(os::native(path), ignored);
 }
 
-inline const char* kind_of_file(mode_t mode) {
-  if (S_ISDIR(mode)) return "a directory";
-  return S_ISFIFO(mode) ? "a FIFO" : "a device or a socket";
-}
-
-class FileDescriptor {
- public:
-  explicit FileDescriptor(int fd = -1) : fd_(fd) {}
-  FileDescriptor(const FileDescriptor&) = delete;
-  FileDescriptor& operator=(const FileDescriptor&) = delete;
-  ~FileDescriptor() { reset(); }
-
-  int get() const { return fd_; }
-
-  // False if closing failed, which is how some file systems report a lost write.
-  bool reset(int fd = -1) {
-    const int old = std::exchange(fd_, fd);
-    return old < 0 || ::close(old) == 0;
+// Sorted, and without hidden files such as the "._" metadata that macOS leaves on other file systems.
+inline Result<std::vector<std::string>> list_folder(const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(os::native(folder), error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (std::string name = os::text_of(entry->path().filename()); name[0] != '.') names.push_back(std::move(name));
   }
-
- private:
-  int fd_;
-};
+  if (error) return system_failure(folder, "list", error);
+  std::sort(names.begin(), names.end());
+  return names;
+}
 
 // A whole regular file. It keeps no descriptor, so a checkpoint may have any number of shards.
 class MappedFile {
  public:
   static Result<MappedFile> open(const std::string& path) {
     SCANT_DETAIL_TRY(check_path("open", path));
-    // Without O_NONBLOCK, opening a FIFO waits for a writer.
-    const FileDescriptor fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
-    struct stat info {};
-    if (fd.get() < 0 || ::fstat(fd.get(), &info) != 0) {
-      const int error = errno;
-      return system_failure(path, error == ENOENT && path_exists(path) ? "follow the link" : "open", error);
-    }
-    if (!S_ISREG(info.st_mode)) return bad_file(path, "is ", kind_of_file(info.st_mode), ", not a regular file");
-    if (static_cast<uintmax_t>(info.st_size) > SIZE_MAX) return system_failure(path, "map", EOVERFLOW);
-    MappedFile file;
-    file.identity_ = {info.st_dev, info.st_ino};
-    if (info.st_size == 0) return file;
-    const auto size = static_cast<std::size_t>(info.st_size);
-    void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd.get(), 0);
-    if (data == MAP_FAILED) return system_failure(path, "map", errno);
-    file.mapping_.reset(data, [size](void* mapped) { ::munmap(mapped, size); });
-    file.bytes_ = {static_cast<const char*>(data), size};
-    return file;
+    MappedFile mapped;
+    os::File file;
+    if (const std::error_code error = file.open(path, mapped.info_))
+      return system_failure(path, is_absent(error) && path_exists(path) ? "follow the link" : "open", error);
+    if (const char* kind = mapped.info_.other_kind()) return bad_file(path, "is ", kind, ", not a regular file");
+    const auto size = static_cast<std::size_t>(mapped.info_.size());
+    if (size != mapped.info_.size()) return system_failure(path, "map", make_error_code(std::errc::value_too_large));
+    if (size == 0) return mapped;
+    if (const std::error_code error = file.map(size, mapped.mapping_)) return system_failure(path, "map", error);
+    mapped.bytes_ = {static_cast<const char*>(mapped.mapping_.get()), size};
+    return mapped;
   }
 
   std::string_view bytes() const { return bytes_; }
 
   bool is_at(const std::string& path) const {
-    struct stat info {};
-    return ::stat(path.c_str(), &info) == 0 && identity_ == std::pair(info.st_dev, info.st_ino);
+    os::FileInfo info;
+    return !info.read(path) && info.is_same(info_);
+  }
+
+  // Of `part`, only what lies in the mapping is released.
+  void release(const Footprint& part) const {
+    const auto first = reinterpret_cast<uintptr_t>(bytes_.data());
+    const uintptr_t begin = std::max(part.begin, first);
+    const uintptr_t end = std::min<uintptr_t>(part.end, first + bytes_.size());
+    if (begin < end) os::release_pages(begin, end);
   }
 
  private:
   std::shared_ptr<void> mapping_;
   std::string_view bytes_;
-  std::pair<dev_t, ino_t> identity_{};
+  os::FileInfo info_;
 };
 
 // The first line of the notice that replaces a folder's weights while a save replaces its configs.

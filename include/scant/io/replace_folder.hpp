@@ -1,8 +1,6 @@
 // Replaces a folder's weights and their configs, so that no loader ever finds one version's beside the other's.
 #pragma once
 
-#include <sys/file.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <deque>
@@ -33,7 +31,7 @@ class FolderReplacement {
                 const std::map<std::string, std::string>& metadata) {
     FileReplacement& weights = files_.emplace_back(folder_ + weights_name);
     SCANT_DETAIL_TRY(stage_safetensors(op_, weights, tensors, metadata));
-    const FileDescriptor lock(::open(folder_.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY));
+    os::File lock;
     SCANT_DETAIL_TRY(wait_for(lock));
     if (std::all_of(files_.begin(), files_.end() - 1, [](const auto& config) { return config.changes_nothing(); })) {
       return weights.commit();
@@ -50,11 +48,11 @@ class FolderReplacement {
  private:
   // Waits for another writer, where the file system has locks. It gives up after 10 s, since our own caller may be the
   // one who holds the lock.
-  Status wait_for(const FileDescriptor& lock) const {
-    for (int waited_ms = 0; ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++waited_ms) {
+  Status wait_for(os::File& lock) const {
+    for (int waited_ms = 0; !lock.try_lock_folder(folder_); ++waited_ms) {
       if (waited_ms == 10'000)
         return fail(StatusCode::io_error, folder_, ": stays locked by another writer; save again");
-      ::usleep(1000);
+      os::sleep_a_millisecond();
     }
     return {};
   }
@@ -106,10 +104,11 @@ inline bool has_tensor_with(const std::string& path, std::string_view part) {
 // Makes the folder if its parent exists, and calls fill() with its name and a slash. A failure removes a new folder.
 template <class Fill>
 Status write_in_folder(const std::string& folder, const Fill& fill) {
-  const bool made = ::mkdir(folder.c_str(), 0777) == 0;
-  if (!made && errno != EEXIST) return system_failure(folder, "create", errno);
+  std::error_code error;
+  const bool made = std::filesystem::create_directory(os::native(folder), error);
+  if (error && error != std::errc::file_exists) return system_failure(folder, "create", error);
   Status written = fill(ends_with(folder, "/") ? folder : folder + "/");
-  if (made && !written.ok()) ::rmdir(folder.c_str());
+  if (made && !written.ok()) std::filesystem::remove(os::native(folder), error);
   return written;
 }
 

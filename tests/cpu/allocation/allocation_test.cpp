@@ -10,7 +10,7 @@
 #include "scant/matmul.hpp"
 #include "scant/thread_pool.hpp"
 #include "support/assertions.hpp"
-#include "support/attention_problem.hpp"
+#include "support/cache_problem.hpp"
 #include "support/executors.hpp"
 #include "support/expert_problem.hpp"
 #include "support/lora_problems.hpp"
@@ -244,6 +244,8 @@ TEST_P(Allocation, NoneInAttention) {
     EXPECT_EQ(allocations_in([&] { return attention(ctx, *layer, q, k, k, {p.weight.view()}, p.as_q(out.view())); }),
               0);
   }
+  const AttentionOp op = CacheProblem({{{1, 600}, {9, 20}}}, DType::f32, DType::e4m3).op(target());
+  EXPECT_EQ(allocations_in([&] { return op.queue(ctx); }), 0);
 }
 
 TEST_P(Allocation, NoneInTheQuantOps) {

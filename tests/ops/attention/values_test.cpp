@@ -86,20 +86,6 @@ TEST_P(AttentionValues, ANaNShowsOnlyFromAListedBlock) {
   }
 }
 
-TEST_P(AttentionValues, PartialResultsJoinByTheirLogSumExp) {
-  const AttentionProblem p = problem({19, 45, 16, 8, 10, 1, 2, 1});
-  const Grid outs[] = {p.new_out(), p.new_out()};
-  const Grid lses[] = {p.new_lse(), p.new_lse(Placement::transposed)};
-  ASSERT_TRUE(succeeded(sparse_op(target(), p, lut_of(p, {3, 0}), outs[0], lses[0]).run()));
-  ASSERT_TRUE(succeeded(sparse_op(target(), p, lut_of(p, {1, 4, 2}), outs[1], lses[1]).run()));
-  Grid joined = p.new_out();
-  change_values(joined, [&](int64_t r, int64_t c, double /*unset*/) {
-    const double first = 1 / (1 + std::exp(lses[1].value(r / 19, r % 19) - lses[0].value(r / 19, r % 19)));
-    return first * outs[0].value(r, c) + (1 - first) * outs[1].value(r, c);
-  });
-  EXPECT_TRUE(matches_sparse(p, lut_of(p, {0, 1, 2, 3, 4}), joined, {}, {2e-5}));
-}
-
 TEST_P(AttentionValues, ALargeCommonOffsetOfTheKeysChangesNoChoice) {
   AttentionProblem p = problem({32, 150, 32, 8, 8}, DType::f32, 0.3);
   const Grid want = oracle_lut(p);

@@ -57,6 +57,13 @@ class Checkpoint {
     return Experts(std::move(*found));
   }
 
+  // Safetensors::release(), for each tensor of a weight.
+  void release(const Operand& weight) const {
+    for (const Safetensors& file : state_->shards.files()) {
+      for (const View& part : {weight.data(), weight.scale(), weight.qzeros(), weight.g_idx()}) file.release(part);
+    }
+  }
+
  private:
   struct State {
     detail::Shards shards;

@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
-#include "scant/format/operand.hpp"
 #include "scant/io/checkpoint/copies.hpp"
 #include "scant/ops/matmul/activation.hpp"
+#include "scant/ops/quant/weight.hpp"
 
 namespace scant {
 namespace detail {
@@ -58,6 +58,8 @@ class Layer {
   const View& bias() const { return state_->bias; }
   // For MatmulOptions::input_scale: one f32, or [experts] for a stack; absent if the layer has none.
   const View& input_scale() const { return state_->input_scale; }
+  // weight(), with a share of the layer.
+  operator Weight() const { return {weight(), state_}; }
 
  private:
   friend class Checkpoint;

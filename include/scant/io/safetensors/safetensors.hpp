@@ -53,6 +53,10 @@ class Safetensors {
     return detail::fail(StatusCode::io_error, path(), ": was replaced or removed while it was open; open it again");
   }
 
+  // Takes a tensor's pages out of the process's resident memory, as after converting it. It stays valid, and is read
+  // from the file again if it is used. A view that lies elsewhere is left alone.
+  void release(const View& tensor) const { state_->file.release(tensor); }
+
  private:
   struct State {
     std::string path;

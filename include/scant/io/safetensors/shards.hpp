@@ -1,8 +1,6 @@
 // The tensors of a model under one list of names, whether they lie in one file or in shards with an index.
 #pragma once
 
-#include <dirent.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
@@ -17,19 +15,6 @@
 #include "scant/io/safetensors/safetensors.hpp"
 
 namespace scant::detail {
-
-// Sorted, and without hidden files such as the "._" metadata that macOS leaves on other file systems.
-inline Result<std::vector<std::string>> list_folder(const std::string& folder) {
-  DIR* dir = ::opendir(folder.c_str());
-  if (dir == nullptr) return system_failure(folder, "list", errno);
-  std::vector<std::string> names;
-  while (const dirent* entry = ::readdir(dir)) {
-    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
-  }
-  ::closedir(dir);
-  std::sort(names.begin(), names.end());
-  return names;
-}
 
 // Whether the name is like model-00002-of-00005.safetensors, with a count above 1.
 inline bool names_one_of_many(std::string_view path) {
@@ -74,7 +59,7 @@ inline std::string shard_inside_folder(std::string_view shard) {
   std::string clean;
   while (!shard.empty()) {
     const std::string_view part = shard.substr(0, shard.find('/'));
-    if (part == "..") return {};
+    if (part == ".." || part.find_first_of(os::separators) != std::string_view::npos) return {};
     if (!part.empty() && part != ".") clean.append(clean.empty() ? "" : "/").append(part);
     shard.remove_prefix(std::min(part.size() + 1, shard.size()));
   }

@@ -57,7 +57,9 @@ inline Result<ExpertWeights> repack(const Context& ctx, const ExpertWeights& wei
     if (!one.ok()) return one.status();
     each[i] = *one;
   }
-  return make_expert_weights(op, ctx, std::move(each), state_of(weights)->biases);
+  std::vector<Weight> owned = state_of(weights)->owned;  // of those that were not copied
+  for (std::size_t i = 0; i < owned.size(); ++i) owned[i] = (*sizes)[i] == 0 ? owned[i] : Weight(each[i], nullptr);
+  return make_expert_weights(op, ctx, std::move(each), state_of(weights)->biases, std::move(owned));
 }
 
 // The same into host memory that the result owns.
@@ -69,13 +71,15 @@ inline Result<ExpertWeights> repacked(const Context& ctx, const ExpertWeights& w
   if (!bytes.ok()) return bytes.status();
   if (*bytes == 0) return weights;
   std::vector<Operand> each;
-  std::vector<Quantized> owned;
-  for (const Operand& w : state_of(weights)->weights) {
-    Result<Quantized> one = repacked(ctx, w, options);
+  std::vector<Weight> owned;
+  const ExpertWeightsState& old = *state_of(weights);
+  for (std::size_t i = 0; i < old.weights.size(); ++i) {
+    const Weight w = old.owned.empty() ? Weight(old.weights[i], nullptr) : old.owned[i];
+    Result<Weight> one = repacked(ctx, w, options);
     if (!one.ok()) return one.status();
     each.push_back(owned.emplace_back(*std::move(one)).operand());
   }
-  return make_expert_weights(op, ctx, std::move(each), state_of(weights)->biases, std::move(owned));
+  return make_expert_weights(op, ctx, std::move(each), old.biases, std::move(owned));
 }
 
 }  // namespace scant

@@ -10,7 +10,7 @@
 
 #include "scant/ops/experts/kernels.hpp"
 #include "scant/ops/matmul/plan.hpp"
-#include "scant/ops/quant/quantize.hpp"
+#include "scant/ops/quant/weight.hpp"
 
 namespace scant {
 
@@ -24,7 +24,7 @@ struct ExpertWeightsState {
   std::vector<View> biases;
   // The bounds of each expert's tensors, by their first bytes. An end is the last of all up to it.
   std::vector<std::pair<uintptr_t, uintptr_t>> bounds;
-  std::vector<Quantized> owned{};
+  std::vector<Weight> owned{};
 
   Device device() const { return weights[0].data().device(); }
 };
@@ -99,7 +99,7 @@ inline bool lie_alike(const ExpertMatrix& a, const ExpertMatrix& b) {
 }
 
 inline Result<ExpertWeights> make_expert_weights(const char* op, const Context& ctx, std::vector<Operand> weights,
-                                                 std::vector<View> biases, std::vector<Quantized> owned = {}) {
+                                                 std::vector<View> biases, std::vector<Weight> owned = {}) {
   ExpertWeightsState state;
   state.weights = std::move(weights);
   state.biases = std::move(biases);
@@ -162,6 +162,13 @@ inline Status check_apart(const char* op, const char* written_arg, const Footpri
 inline Result<ExpertWeights> expert_weights(const Context& ctx, std::vector<Operand> weights,
                                             std::vector<View> biases = {}) {
   return detail::make_expert_weights("expert_weights", ctx, std::move(weights), std::move(biases));
+}
+
+// The same from weights that own their memory, which the result shares.
+inline Result<ExpertWeights> expert_weights(const Context& ctx, const std::vector<Weight>& weights,
+                                            std::vector<View> biases = {}) {
+  return detail::make_expert_weights("expert_weights", ctx, {weights.begin(), weights.end()}, std::move(biases),
+                                     weights);
 }
 
 // The same from a stack [E, N, K], and perhaps biases [E, N].

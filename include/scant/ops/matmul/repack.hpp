@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "scant/ops/matmul/plan.hpp"
-#include "scant/ops/quant/quantize.hpp"
+#include "scant/ops/quant/weight.hpp"
 
 namespace scant {
 
@@ -79,6 +79,13 @@ inline Result<Quantized> repacked(const Context& ctx, const Operand& w, const Re
   const Result<Operand> operand = repack(ctx, w, parts.data.view(), options);
   if (!operand.ok()) return operand.status();
   return owning(*operand, std::move(parts));
+}
+
+// The same for a weight that owns its memory. The result shares that only where there is nothing to gain.
+inline Result<Weight> repacked(const Context& ctx, const Weight& w, const RepackOptions& options = {}) {
+  Result<Quantized> made = repacked(ctx, w.operand(), options);
+  if (!made.ok()) return made.status();
+  return made->operand().data().data() == w.operand().data().data() ? w : Weight(*std::move(made));
 }
 
 }  // namespace scant
