@@ -170,7 +170,7 @@ void add_peers(Catalog& catalog) {
     if (!matches(timed, type.first)) continue;
     catalog.peers.push_back(
         {"ik-" + type.first, [type](const Shape& shape) { return matmul_trial(shape, type.first, type.second); }});
-    if (!matches({"q4_0_r8", "q4_k_r4", "iq4_nl_r4", "iq4_xs_r8", "mxfp4*", "q8_*_r*"}, type.first)) continue;
+    if (!matches({"q4_0_r8", "q4_k_r4", "iq4_nl_r4", "iq4_xs_r8", "mxfp4*", "q8_[0k]_r8"}, type.first)) continue;
     catalog.peers.push_back({"experts-ik-" + type.first,
                              [type](const Shape& shape) { return layer_trial(shape, type.first, type.second); }});
   }
