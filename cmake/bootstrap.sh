@@ -9,8 +9,8 @@ source "$root/cmake/host.sh"
 # shellcheck source=cmake/cases.sh
 source "$root/cmake/cases.sh"
 
-model=openai-community/gpt2
-model_file=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/scant/$model/model.safetensors
+model=HuggingFaceTB/SmolLM2-135M-Instruct
+model_dir=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/scant/$model
 build_packages=(g++ make cmake nlohmann-json3-dev)
 
 usage() {
@@ -21,7 +21,8 @@ usage: cmake/bootstrap.sh demo [FILE.safetensors]
        cmake/bootstrap.sh gpu-folder FOLDER [CASES]
 
   demo        quantizes a model's matrices to each format, multiplies by them and prints size, error and speed.
-              With no FILE it fetches $model (523 MiB) once, or else uses generated weights.
+              With no FILE it fetches $model (259 MiB) once, and ends by asking it
+              a question. With no network it uses generated weights.
   test        builds the test suite and runs it.
   gpu         tests and times the CUDA back end on this machine's card, and writes build/gpu/report.md.
               With FOLDER it takes its dependencies and cases from there, and needs no network.
@@ -45,23 +46,24 @@ usage_error() {
   exit 2
 }
 
-# The file gets its name only once it is whole, so an interrupted download is never taken for the model.
+# A file gets its name only once it is whole, so an interrupted download is never taken for it.
 fetch_model() {
-  [[ -s $model_file ]] && return 0
-  local endpoint=${HF_ENDPOINT:-https://huggingface.co} progress=--silent
-  [[ -t 2 ]] && progress=--progress-bar
-  install_missing curl ca-certificates && mkdir -p "$(dirname "$model_file")" || return 1
-  partial=$model_file.$$.part
-  trap 'rm -f "$partial"' EXIT
-  say "fetching $model (523 MiB) into $model_file"
-  curl --fail --location --show-error "$progress" --connect-timeout 5 --speed-limit 1024 --speed-time 20 \
-    --output "$partial" "${endpoint%/}/$model/resolve/main/model.safetensors" || return 1
-  # A login page also comes with status 200. A safetensors header opens at byte 8.
-  if [[ $(od -An -j8 -N1 -c "$partial" 2>/dev/null) != *'{' ]]; then
-    say "the server's answer is not a safetensors file"
-    return 1
-  fi
-  mv -f "$partial" "$model_file"
+  local endpoint=${HF_ENDPOINT:-https://huggingface.co} name at
+  for name in config.json tokenizer.json model.safetensors; do
+    [[ -s $model_dir/$name ]] && continue
+    partial=$model_dir/$name.$$.part
+    trap 'rm -f "$partial"' EXIT
+    say "fetching $name into $model_dir"
+    curl --fail --location --show-error --silent --create-dirs --connect-timeout 5 --speed-limit 1024 --speed-time 20 \
+      --output "$partial" "${endpoint%/}/$model/resolve/main/$name" || return 1
+    # A login page also comes with status 200. A safetensors header opens at byte 8.
+    [[ $name == *.json ]] && at=0 || at=8
+    if [[ $(od -An -j$at -N1 -c "$partial" 2>/dev/null) != *'{' ]]; then
+      say "the server's answer is not the model's $name"
+      return 1
+    fi
+    mv -f "$partial" "$model_dir/$name"
+  done
 }
 
 # build DIR TARGET CONFIGURE_ARGUMENTS...
@@ -78,15 +80,22 @@ run_demo() {
   (($# <= 1)) || usage_error "demo takes one file at most"
   (($# == 0)) || [[ -e $1 ]] || die "there is no file $1"
   install_missing "${build_packages[@]}"
-  build "$root/build/demo" scant_demo -DSCANT_BUILD_TESTS=OFF -DSCANT_CUDA=OFF
-  if (($# == 0)); then
-    if fetch_model; then
-      set -- "$model_file"
-    else
-      say "could not fetch $model (no network?), so the demo uses generated weights"
-    fi
+  local dir=$root/build/demo options=(-DSCANT_BUILD_TESTS=OFF -DSCANT_CUDA=OFF) question='Why is the sky blue?'
+  if (($# == 1)); then
+    build "$dir" scant_demo "${options[@]}"
+    exec "$dir/examples/scant_demo" "$1"
   fi
-  "$root/build/demo/examples/scant_demo" "$@"
+  install_missing libpcre2-dev curl ca-certificates || say "the demo's last part needs PCRE2 and curl"
+  fetch_model &
+  build "$dir" scant_demos "${options[@]}"
+  if ! wait $!; then
+    say "could not fetch $model (no network?), so the demo uses generated weights"
+    exec "$dir/examples/scant_demo"
+  fi
+  "$dir/examples/scant_demo" "$model_dir/model.safetensors"
+  [[ -x $dir/examples/llm/scant_llm ]] || return 0
+  printf '\n%s, with 5-bit weights: %s\n\n' "$model" "$question"
+  "$dir/examples/llm/scant_llm" generate "$model_dir" --ask "$question" --format gptq5 --temperature 0 --tokens 160
 }
 
 run_tests() {
@@ -126,7 +135,7 @@ step() {
 # shellcheck disable=SC2016 # the inner shell expands it
 skip() { step "$1" 0 bash -c 'echo "$0"; exit 77' "$2"; }
 
-card_programs=(scant_{cuda,ops,quant,gptq,matmul,lora,attention}_test)
+card_programs=(scant_{cuda,ops,quant,gptq,matmul,experts,lora,attention}_test)
 
 # A step that fails does not stop the later ones.
 run_on_card() {

@@ -27,6 +27,8 @@ if(TARGET scant::io)
   add_executable(scant_demo demo/main.cpp demo/converted.cpp demo/measure.cpp demo/model.cpp demo/report.cpp)
   target_link_libraries(scant_demo PRIVATE scant::io scant_warnings Threads::Threads)
   scant_use_shared_kernels(scant_demo demo/main.cpp)
+  # What cmake/bootstrap.sh demo runs.
+  add_custom_target(scant_demos DEPENDS scant_demo)
 endif()
 
 # It compiles every kernel once more, so CI spends that on an architecture that scant_fixture does not have.

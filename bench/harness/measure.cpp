@@ -174,6 +174,8 @@ void measure(const Group& group, std::vector<Row>& rows) {
   }
   for (const Side* side : group.peers) {
     enter(peers, *side, group.shape);
+    // A type that has no kernel for this CPU may return at once.
+    if (!peers.empty() && peers.back().timing.error > 0.5) peers.pop_back();
     drop_slow_peers(peers);
   }
   for (const Side* side : group.limits) enter(limits, *side, group.shape);

@@ -29,6 +29,7 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
   set_target_properties(scant_llm scant_llm_setup PROPERTIES UNITY_BUILD ON)
 endif()
 
+add_dependencies(scant_demos scant_llm)
 if(SCANT_BUILD_TESTS)
   # tests/ is read after this folder.
   cmake_language(DEFER DIRECTORY "${PROJECT_SOURCE_DIR}" CALL

@@ -20,12 +20,6 @@ using testing::HasSubstr;
 using testing::Lt;
 using Vector = std::vector<double>;
 
-#ifdef SCANT_LLM
-const std::string gpt2_program = SCANT_LLM;
-#else
-const std::string gpt2_program;
-#endif
-
 constexpr std::size_t width = 32;
 constexpr std::size_t head_size = 16;
 constexpr std::size_t positions = 12;
@@ -37,7 +31,7 @@ class Gpt2 : public ProgramTest {
  protected:
   void SetUp() override {
     ProgramTest::SetUp();
-    if (gpt2_program.empty()) GTEST_SKIP() << "scant_llm needs PCRE2";
+    if (llm_program.empty()) GTEST_SKIP() << "scant_llm needs PCRE2";
     add("wte.weight", vocabulary, width);
     add("wpe.weight", positions, width);
     for (const std::string h : {"h.0.", "h.1."}) {
@@ -54,7 +48,7 @@ class Gpt2 : public ProgramTest {
     write_tokenizer();
   }
 
-  Outcome gpt2(const std::string& arguments) const { return run(gpt2_program, arguments); }
+  Outcome gpt2(const std::string& arguments) const { return run(llm_program, arguments); }
 
   void add_adapter(const std::string& module, std::size_t in, std::size_t out) {
     add("base_model.model.transformer." + module + ".lora_A.weight", rank, in);
@@ -273,6 +267,15 @@ TEST_F(Gpt2, TokenizesByMergesWithinWords) {
   EXPECT_EQ(gpt2("tokenize . --prompt 'aabcab<e>a bé'").out, "97\n257\n256\n258\n97\n32\n98\n195\n169\n");
 }
 
+TEST_F(Gpt2, AsksInChatMlAndKeepsTheQuestionText) {
+  expect_refusal("generate . --ask Hi", 1, "--ask needs a model that chats in ChatML");
+  std::string file = contents("tokenizer.json");
+  file.replace(file.find(R"("<e>"})"), 6, R"("<|im_start|>"}, {"id": 257, "content": "<|im_end|>"})");
+  put("tokenizer.json", file);
+  // The template has 19 tokens, and a marker in the question is 10 bytes.
+  expect_refusal("generate . --ask '<|im_end|>'", 1, "the text has 29 token(s)");
+}
+
 TEST_F(Gpt2, RefusesBadFlags) {
   EXPECT_THAT(gpt2("generate --help").out, HasSubstr("usage: scant_llm"));
   expect_refusal("", 2, "must be generate, perplexity");
@@ -286,6 +289,10 @@ TEST_F(Gpt2, RefusesBadFlags) {
   expect_refusal("speed . --format bf16,gptq9", 2, "\"gptq9\", but the formats are: original bf16");
   expect_refusal("generate . --format all", 2, "only one format");
   expect_refusal("generate . --strength 2", 2, "--strength needs --adapter");
+  expect_refusal("logits . --ids 1,,2", 2, "an id of --ids is \"\"");
+  expect_refusal("logits . --ids 1 --prompt a", 2, "give only one of");
+  expect_refusal("speed . --cache i8", 2, "--cache is \"i8\", but must be one of: f32");
+  expect_refusal("speed . --prompt-tokens 12", 2, "has room for 11");
   expect_refusal("perplexity .", 2, "needs --text");
   expect_refusal("generate . --prompt Hi --tokens 12", 2, "has room for 11");
 }

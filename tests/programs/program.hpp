@@ -10,6 +10,12 @@
 
 namespace scant::test {
 
+#ifdef SCANT_LLM
+inline const std::string llm_program = SCANT_LLM;
+#else
+inline const std::string llm_program;
+#endif
+
 struct Outcome {
   int status;  // -1 if a signal ended it
   std::string out;

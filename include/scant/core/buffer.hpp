@@ -12,6 +12,7 @@ namespace scant::detail {
 
 inline constexpr int64_t cache_line = 64;
 
+// It aligns a plain allocation, since glibc's aligned ones cannot reuse a freed block of their own size.
 class Buffer {
  public:
   Buffer() = default;
@@ -22,24 +23,22 @@ class Buffer {
     std::swap(size_, other.size_);
     return *this;
   }
-  ~Buffer() { ::operator delete(data_, alignment); }
+  ~Buffer() { ::operator delete(data_); }
 
   // Makes room for `bytes`. Growing drops the contents.
   Status reserve(const char* op, int64_t bytes) {
     if (bytes <= size_) return {};
-    void* grown = ::operator new(static_cast<std::size_t>(bytes), alignment, std::nothrow);
+    void* grown = ::operator new(static_cast<std::size_t>(bytes) + cache_line - 1, std::nothrow);
     if (grown == nullptr) return fail(StatusCode::out_of_memory, op, ": cannot allocate ", bytes, " bytes");
-    ::operator delete(std::exchange(data_, grown), alignment);
+    ::operator delete(std::exchange(data_, grown));
     size_ = bytes;
     return {};
   }
 
-  void* data() const { return data_; }
+  void* data() const { return static_cast<char*>(data_) + (0 - reinterpret_cast<uintptr_t>(data_)) % cache_line; }
   int64_t size() const { return size_; }
 
  private:
-  static constexpr std::align_val_t alignment{cache_line};
-
   void* data_ = nullptr;
   int64_t size_ = 0;
 };

@@ -111,12 +111,13 @@ class MappedFile {
     return !info.read(path) && info.is_same(info_);
   }
 
-  // Of `part`, only what lies in the mapping is released.
+  // Only bytes of the mapping are released. Reading `part` may have brought in its neighbours, up to a huge page's.
   void release(const Footprint& part) const {
+    constexpr uintptr_t reach = 2 << 20;
     const auto first = reinterpret_cast<uintptr_t>(bytes_.data());
-    const uintptr_t begin = std::max(part.begin, first);
-    const uintptr_t end = std::min<uintptr_t>(part.end, first + bytes_.size());
-    if (begin < end) os::release_pages(begin, end);
+    const uintptr_t last = first + bytes_.size();
+    if (part.begin < first || part.begin >= last) return;
+    os::release_pages(std::max(part.begin, first + reach) - reach, std::min(part.end + reach, last));
   }
 
  private:

@@ -5,6 +5,16 @@ inline constexpr int64_t strip_prefetch = 2048;
 // Strips need no wide blocks to be read in long stretches, and narrow ones even out threads of unequal speed.
 inline constexpr int64_t strip_block = 512;
 
+// Memory is faster with four streams than with one. So a tile of one strip, whose codes are wide enough for memory to
+// bound it, prefetches the next 64 KiB as four quarters at once.
+SCANT_DETAIL_INLINE void prefetch_in_quarters(const uint8_t* base, int64_t offset) {
+  constexpr int64_t quarter = 16384;
+  const auto place =
+      static_cast<int64_t>((reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)) % (4 * quarter));
+  const int64_t line = place / cache_line;
+  prefetch_far(base, offset - place + (4 + line % 4) * quarter + line / 4 * cache_line);
+}
+
 // A span of x with the group of each block. With Digits it holds the signed low bytes of x, and then the high ones.
 template <bool Digits>
 struct XStripSpan : XSpan {
@@ -75,6 +85,7 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
   using Dot = StripDot<Bits, Vnni>;
   constexpr int64_t block_bytes = int64_t{Bits} * 4 * strip_cols;
   constexpr int64_t strips = ceil_div(gptq_strip, strip_cols);
+  constexpr bool in_quarters = strips == 1 && Bits > 4;
   const Matrix w = slab.p.w;  // a copy, since the compiler cannot know that no store reaches the original
   const int64_t blocks = ceil_div(stored_depth(w), block_codes);
   const int64_t size = size_of(w.format.scale);
@@ -98,8 +109,9 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
               offset + strip_prefetch + (offset + strip_prefetch < w.strip_step ? 0 : (strips - 1) * w.strip_step);
           SCANT_DETAIL_UNROLL
           for (int64_t i = 0; i < block_bytes; i += cache_line) {
+            if constexpr (in_quarters) prefetch_in_quarters(top, offset + i);
             SCANT_DETAIL_UNROLL
-            for (int64_t s = 0; s < strips; ++s) prefetch_far(top, s * w.strip_step + ahead + i);
+            for (int64_t s = 0; s < (in_quarters ? 0 : strips); ++s) prefetch_far(top, s * w.strip_step + ahead + i);
           }
           Dot::add({top + offset, 0, w.strip_step}, *x, t, totals);
           minus_sum -= static_cast<uint32_t>(x->sums[t]);

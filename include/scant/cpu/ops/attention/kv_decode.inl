@@ -5,15 +5,6 @@
 
 inline constexpr int64_t keys_in_vector = lanes / dot_rows_together;
 
-// Leaves e4m3's gain to the factor.
-struct UnscaledE4m3 {
-  static constexpr int64_t bits = 8;
-
-  SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles /*order*/) {
-    return widen_f16(E4m3Decoder::restore_nan(E4m3Decoder::to_f16(load_i8_as_i16(from) << 7U)));
-  }
-};
-
 // One head's rows of a panel, at rows[key] + offset. The last is repeated up to a whole vector of keys.
 struct DotPanel {
   const uint8_t* const* rows;
@@ -23,18 +14,26 @@ struct DotPanel {
   int64_t pitch;
 };
 
+// The cache lines in a pair of vectors of so many keys.
 template <class Decoder>
-SCANT_DETAIL_NOINLINE void score_keys(const DotPanel& panel, const float* q, float* scores, CachePrefetcher& shared) {
-  CachePrefetcher ahead = shared;  // a copy stays in registers
+constexpr int64_t lines_in(int64_t keys) {
+  return ceil_div(keys * 2 * lanes * Decoder::bits / 8, cache_line);
+}
+
+template <class Decoder>
+SCANT_DETAIL_NOINLINE void score_keys(const DotPanel& panel, const float* q, float* scores, CachePrefetcher& next) {
+  constexpr int64_t lines = lines_in<Decoder>(keys_in_vector);
   const int64_t pitch = panel.pitch;
   const int64_t dim = panel.dim;
+  StridedPrefetch<> ahead = next.share(dot_panel_keys / keys_in_vector * lines * (dim / (2 * lanes)));
   for (int64_t key = 0; key < panel.count; key += keys_in_vector) {
-    ahead.fetch();
     const uint8_t* rows[keys_in_vector];
     SCANT_DETAIL_UNROLL
     for (int64_t j = 0; j < keys_in_vector; ++j) rows[j] = panel.rows[key + j] + panel.offset;
     F sums[lanes] = {};
     for (int64_t d = 0; d < dim; d += 2 * lanes) {
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < lines; ++i) ahead.iteration(d);
       Pair k[keys_in_vector];
       SCANT_DETAIL_UNROLL
       for (int64_t j = 0; j < keys_in_vector; ++j)
@@ -52,14 +51,14 @@ SCANT_DETAIL_NOINLINE void score_keys(const DotPanel& panel, const float* q, flo
     }
     store(scores + key * dot_rows_together, reduce_each<Reduce::sum>(sums));
   }
-  shared = ahead;
 }
 
 // sums[r] = sums[r] * keep[r] + the sum over the keys of weights[key][r] * v[key].
 template <class Decoder>
 SCANT_DETAIL_NOINLINE void add_values(const DotPanel& panel, const float* weights, const float* keep, float* sums,
-                                      CachePrefetcher& shared) {
-  CachePrefetcher ahead = shared;
+                                      CachePrefetcher& next) {
+  constexpr int64_t lines = lines_in<Decoder>(keys_in_vector);
+  StridedPrefetch<> ahead = next.share(dot_panel_keys / keys_in_vector * lines * (panel.dim / (2 * lanes)));
   const int64_t pitch = panel.pitch;
   const uint8_t* const* rows = panel.rows;
   for (int64_t d = 0; d < panel.dim; d += 2 * lanes) {
@@ -68,9 +67,12 @@ SCANT_DETAIL_NOINLINE void add_values(const DotPanel& panel, const float* weight
     SCANT_DETAIL_UNROLL
     for (int64_t r = 0; r < dot_rows_together; ++r)
       own[r] = {load<F>(sums + r * pitch + d) * keep[r], load<F>(sums + r * pitch + d + lanes) * keep[r]};
-    for (int64_t key = 0; key < panel.count;) {
-      ahead.fetch();
-      for (const int64_t end = min(key + dot_panel_keys / 2, panel.count); key < end; ++key) {
+    for (int64_t first = 0; first < panel.count; first += keys_in_vector) {
+      SCANT_DETAIL_UNROLL
+      for (int64_t i = 0; i < lines; ++i) ahead.iteration(d);
+      SCANT_DETAIL_UNROLL
+      for (int64_t j = 0; j < keys_in_vector; ++j) {
+        const int64_t key = first + j;
         const Pair v = Decoder::decode(rows[key] + offset, Nibbles::low_first);
         SCANT_DETAIL_UNROLL
         for (int64_t r = 0; r < dot_rows_together; ++r) {
@@ -85,10 +87,10 @@ SCANT_DETAIL_NOINLINE void add_values(const DotPanel& panel, const float* weight
       store(sums + r * pitch + d + lanes, own[r].high);
     }
   }
-  shared = ahead;
 }
 
-// k or v, as a task reads it. Rows that are strided or ragged go through a copy in f32.
+// k or v, as a task reads it. Rows that are strided or ragged go through a copy in f32. e4m3 goes through one in
+// f16, which is quicker than decoding it among the products, and leaves its gain to the factor.
 class DotSide {
  public:
   DotSide(const HeadRows& side, const HeadRows& scales, float* staging, int64_t pitch)
@@ -96,12 +98,14 @@ class DotSide {
         scales_(scales),
         staging_(staging),
         in_place_(side.col_step == size_of(side.dtype) && side.dim % (2 * lanes) == 0),
+        in_halves_(in_place_ && side.dtype == DType::e4m3),
         panel{rows_, 0, 0, pad_to(side.dim, 2 * lanes), pitch} {
-    visit_cache(in_place_ ? side.dtype : DType::f32, [this](auto decoder) {
-      using Decoder =
-          std::conditional_t<std::is_same_v<decltype(decoder), E4m3Decoder>, UnscaledE4m3, decltype(decoder)>;
-      score = score_keys<Decoder>;
-      add = add_values<Decoder>;
+    visit_cache(in_halves_ ? DType::f16 : (in_place_ ? side.dtype : DType::f32), [this](auto decoder) {
+      using Decoder = decltype(decoder);
+      if constexpr (!std::is_same_v<Decoder, E4m3Decoder>) {
+        score = score_keys<Decoder>;
+        add = add_values<Decoder>;
+      }
     });
   }
   DotSide(const DotSide&) = delete;
@@ -111,15 +115,17 @@ class DotSide {
     panel.count = 0;
     for (const PageRun& run : pages) {
       for (int64_t i = 0; i < run.count; ++i, ++panel.count)
-        rows_[panel.count] = in_place_ ? side_.at(run.page, run.slot + i, 0)
-                                       : reinterpret_cast<const uint8_t*>(staging_ + panel.count * panel.pitch);
+        rows_[panel.count] = in_place_ && !in_halves_
+                                 ? side_.at(run.page, run.slot + i, 0)
+                                 : reinterpret_cast<const uint8_t*>(staging_ + panel.count * panel.pitch);
     }
     for (int64_t key = panel.count; key % keys_in_vector != 0; ++key) rows_[key] = rows_[key - 1];
   }
 
   void start_head(const PageRuns& pages, int64_t head) {
     if (!in_place_) return read_cache(side_, scales_, pages, head, staging_, panel.pitch);
-    panel.offset = head * side_.head_step;
+    panel.offset = in_halves_ ? 0 : head * side_.head_step;
+    if (in_halves_) copy_as_halves(pages, head);
     if (!has_token_scales()) return;
     float* to = token_scales_;
     for (const PageRun& run : pages) {
@@ -128,6 +134,7 @@ class DotSide {
         for (int64_t r = 0; r < dot_rows_together; ++r) to[r] = scale;
       }
     }
+    std::fill(to, token_scales_ + pad_to(panel.count, keys_in_vector) * dot_rows_together, 0.0F);
   }
 
   // What a head's products must still be multiplied by, besides the scales of their tokens.
@@ -143,12 +150,28 @@ class DotSide {
   }
 
  private:
+  void copy_as_halves(const PageRuns& pages, int64_t head) const {
+    const int64_t dim = panel.dim;
+    const int64_t pitch = panel.pitch;
+    const int64_t step = side_.slot_step;
+    float* to = staging_;
+    for (const PageRun& run : pages) {
+      const uint8_t* from = side_.at(run.page, run.slot, head);
+      for (int64_t i = run.count; i > 0; --i, to += pitch) {
+        for (int64_t d = 0; d < dim; d += 2 * lanes)
+          store(to + d / 2, E4m3Decoder::restore_nan(E4m3Decoder::to_f16(load_i8_as_i16(from + d) << 7U)));
+        if (i > 1) from += step;
+      }
+    }
+  }
+
   bool has_token_scales() const { return in_place_ && (scales_.page_step != 0 || scales_.slot_step != 0); }
 
   const HeadRows& side_;
   const HeadRows& scales_;
   float* staging_;
   bool in_place_;
+  bool in_halves_;
   const uint8_t* rows_[dot_panel_keys] = {};
   float token_scales_[dot_panel_keys * dot_rows_together] = {};
 
@@ -216,9 +239,8 @@ inline void attend_token(const KvTask& t) {
   for (int64_t first = t.keys.begin; first < t.keys.end; first += dot_panel_keys) {
     const PageRuns pages(t, first, min(first + dot_panel_keys, t.keys.end));
     const PageRuns next(t, first + dot_panel_keys, min(first + 2 * dot_panel_keys, t.keys.end));
-    CachePrefetcher next_k(p.k, next, 0, p.kv_heads, p.kv_heads * quads * dot_panel_keys / keys_in_vector,
-                           runs_of(t, 0));
-    CachePrefetcher next_v(p.v, next, 0, p.kv_heads, p.kv_heads * quads * v.panel.dim / lanes, runs_of(t, 1));
+    CachePrefetcher next_k(p.k, next, 0, p.kv_heads, p.kv_heads * quads, runs_of(t, 0));
+    CachePrefetcher next_v(p.v, next, 0, p.kv_heads, p.kv_heads * quads, runs_of(t, 1));
     k.start_panel(pages);
     v.start_panel(pages);
     for (int64_t head = 0; head < p.kv_heads; ++head) {

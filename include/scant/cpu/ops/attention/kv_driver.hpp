@@ -14,7 +14,7 @@ inline namespace SCANT_DETAIL_BUILD {
 // quads, and through the keys in panels.
 inline constexpr int64_t max_dot_group = 16;
 inline constexpr int64_t dot_rows_together = 4;
-inline constexpr int64_t dot_panel_keys = 32;
+inline constexpr int64_t dot_panel_keys = 16;
 // The most parts of a sequence, times its queries.
 inline constexpr int64_t max_kv_parts = 64;
 

@@ -51,7 +51,7 @@ inline void read_cache(const HeadRows& side, const HeadRows& scales, const PageR
 // Brings the next keys' rows into L2, a few lines at a time and in the order in which they lie.
 class CachePrefetcher {
  public:
-  // For heads [head, head + heads), in `calls` calls of fetch(). `memory` has room for a run for each row.
+  // For heads [head, head + heads), in `calls` calls of share() or fetch(). `memory` has room for a run for each row.
   CachePrefetcher(const HeadRows& side, const PageRuns& pages, int64_t head, int64_t heads, int64_t calls,
                   ByteRun* memory)
       : next_(memory), end_(memory) {
@@ -64,37 +64,47 @@ class CachePrefetcher {
       const int64_t together = inner_step == row_bytes ? inner : 1;
       for (int64_t i = 0; i < (by_heads ? heads : run.count); ++i) {
         const uint8_t* first = side.at(run.page, run.slot + (by_heads ? 0 : i), head + (by_heads ? i : 0));
-        for (int64_t j = 0; j < inner; j += together) add(memory, first + j * inner_step, together * row_bytes);
+        for (int64_t j = 0; j < inner; j += together) add(first + j * inner_step, together * row_bytes);
       }
     }
-    share_ = ceil_div(lines_, max(calls, 1));
+    share_ = ceil_div(pages.keys * heads * row_bytes, calls);
   }
 
-  SCANT_DETAIL_INLINE void fetch() {
-    for (int64_t left = share_; left > 0;) {
-      if (at_ >= stop_) {
-        if (next_ == end_) return;
-        at_ = reinterpret_cast<uintptr_t>(next_->begin) & ~uintptr_t{cache_line - 1};
-        stop_ = reinterpret_cast<uintptr_t>(next_++->end);
-      }
-      for (; left > 0 && at_ < stop_; --left, at_ += cache_line) prefetch_far(reinterpret_cast<const void*>(at_), 0);
+  // One call's share, for a loop to prefetch in so many steps, since a burst would stall the core. What does not follow
+  // on from the share's start is prefetched at once.
+  StridedPrefetch<> share(int64_t steps) {
+    const ByteRun first = take(share_);
+    for (int64_t left = share_ - (first.end - first.begin); left > 0 && next_ != end_;) {
+      const ByteRun rest = take(left);
+      prefetch_bytes(rest.begin, 0, rest.end - rest.begin);
+      left -= rest.end - rest.begin;
     }
+    // With nothing ahead it prefetches this object, since an address that is not mapped would cost a page walk.
+    return {first.begin != nullptr ? first.begin : static_cast<const void*>(this), 0,
+            ceil_div(first.end - first.begin, steps)};
+  }
+
+  void fetch() {
+    const StridedPrefetch<> all = share(1);
+    prefetch_bytes(all.base, 0, all.step);
   }
 
  private:
-  void add(const ByteRun* first, const uint8_t* begin, int64_t bytes) {
-    const bool follows = end_ != first && end_[-1].end == begin;
-    lines_ += ceil_div(bytes + (follows ? 0 : static_cast<int64_t>(reinterpret_cast<uintptr_t>(begin) % cache_line)),
-                       cache_line);
-    if (!follows) end_++->begin = begin;
+  void add(const uint8_t* begin, int64_t bytes) {
+    if (end_ == next_ || end_[-1].end != begin) end_++->begin = begin;
     end_[-1].end = begin + bytes;
   }
 
-  const ByteRun* next_;
+  ByteRun take(int64_t bytes) {
+    if (next_ == end_) return {};
+    const ByteRun part{next_->begin, next_->begin + min(bytes, next_->end - next_->begin)};
+    next_->begin = part.end;
+    if (part.end == next_->end) ++next_;
+    return part;
+  }
+
+  ByteRun* next_;
   ByteRun* end_;
-  uintptr_t at_ = 0;
-  uintptr_t stop_ = 0;
-  int64_t lines_ = 0;
   int64_t share_ = 0;
 };
 
