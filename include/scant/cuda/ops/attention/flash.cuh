@@ -53,8 +53,11 @@ class FlashBlock {
   SCANT_DETAIL_DEVICE void add_sparse(const AttendParams& p) {
     typename Loop::Softmax softmax;
     ListedKeys<typename Loop::Copy> keys(p, Place(p).head / p.group);
-    if (keys.has_any()) loop_.sweep(shared_memory() + q_at, keys, p.scale, softmax);
-    const bool is_empty = load<int32_t>(p.lists.row(block_index())) == -1;
+    if (keys.has_any()) {
+      loop_.sweep(shared_memory() + q_at, keys, p.scale, softmax);
+    } else if (keys.is_empty()) {
+      softmax.end_empty();
+    }
     // Of the four lanes that share their rows, each writes the log-sum-exp of one.
     const int own = own_thread() % 4;
     float own_top = 0;
@@ -62,14 +65,14 @@ class FlashBlock {
     SCANT_DETAIL_CUDA_UNROLL
     for (int r = 0; r < lane_rows; ++r) {
       const float sum = softmax.sum(r);
-      loop_.out.multiply_row(r, is_empty ? 0.0F : 1 / sum);  // for a bad list, NaN
+      loop_.out.multiply_row(r, 1 / sum);  // for a bad list, NaN
       own_top = r == own ? softmax.top(r) : own_top;
       own_sum = r == own ? sum : own_sum;
     }
     if (!p.lse.present()) return;
     const Place at(p);
     if (own < lane_rows && own_row(own) < at.rows)
-      store_lse(p.lse, at.head, at.row + own_row(own), own_top, own_sum, is_empty);
+      store_lse(p.lse, at.head, at.row + own_row(own), own_top, own_sum, false);
   }
 
   static SCANT_DETAIL_DEVICE void fetch_vectors(const AttendParams& p) {

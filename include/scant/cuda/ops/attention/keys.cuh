@@ -3,6 +3,7 @@
 //   start_k(), start_v()  start this thread's copies of the tile into shared memory
 //   mask()                which logits of the tile count, as RunningSoftmax::admit() takes it
 //   may_stand_in          whether it serves blocks of two warps
+//   load_k(), load_v()    fill the tile through registers instead, if it has_loads
 #pragma once
 
 #include "scant/cuda/ops/attention/job.cuh"
@@ -30,22 +31,22 @@ template <class Copy>
 class ListedKeys {
  public:
   static constexpr bool may_stand_in = true;
+  static constexpr bool has_loads = false;
 
-  SCANT_DETAIL_DEVICE ListedKeys(const AttendParams& p, uint32_t head)
-      : p_(p), k_(p.k, head), v_(p.v, head), list_(p.lists.row(block_index())), listed_(load<int32_t>(list_)) {}
+  SCANT_DETAIL_DEVICE ListedKeys(const AttendParams& p, uint32_t head) : p_(p), k_(p.k, head), v_(p.v, head) {}
 
-  // Before the first advance().
-  SCANT_DETAIL_DEVICE bool has_any() const { return listed_ >= 0; }
+  // Before the first advance(). A bad list is neither.
+  SCANT_DETAIL_DEVICE bool has_any() const { return listed() >= 0; }
+  SCANT_DETAIL_DEVICE bool is_empty() const { return listed() == -1; }
 
-  // It reads the list one entry ahead.
   SCANT_DETAIL_DEVICE bool advance() {
     const auto block = static_cast<uint32_t>(p_.keys.size);
     const uint32_t next = key_ + size;
     const bool inside = (next & (block - 1)) != 0 && next < static_cast<uint32_t>(p_.keys.rows);
-    const bool more = inside || (taken_ < p_.lists.kept && listed_ >= 0);
-    key_ = inside ? next : (more ? static_cast<uint32_t>(listed_) * block : key_);
+    const int entry = listed();
+    const bool more = inside || entry >= 0;
+    key_ = inside ? next : (more ? static_cast<uint32_t>(entry) * block : key_);
     taken_ += more && !inside ? 1 : 0;
-    listed_ = load<int32_t>(list_ + (taken_ < p_.lists.kept ? taken_ : 0));
     return more;
   }
 
@@ -67,11 +68,15 @@ class ListedKeys {
  private:
   static constexpr uint32_t size = 64;
 
+  // The next entry, or -1. It has no branch, so that the load can start early.
+  SCANT_DETAIL_DEVICE int listed() const {
+    const bool is_left = taken_ < p_.lists.kept;
+    return load<int32_t>(p_.lists.row(block_index()) + (is_left ? taken_ : 0)) | (is_left ? 0 : -1);
+  }
+
   const AttendParams& p_;
   Copy k_;
   Copy v_;
-  const int32_t* list_;
-  int listed_;
   int taken_ = 0;
   uint32_t key_ = 0 - size;
 };

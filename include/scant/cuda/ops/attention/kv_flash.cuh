@@ -8,20 +8,27 @@ namespace scant::detail::gpu {
 inline namespace SCANT_DETAIL_CUDA_BUILD {
 namespace sla {
 
-// Behind the loop's tiles, shared memory has the item, the places of two tiles' keys, and q.
+// Behind the loop's tiles, shared memory has the item, the places of two tiles' keys, the keys that each row sees, and
+// q.
 template <class Loop>
 struct KvMemory {
   static constexpr int rows = Loop::Softmax::rows == 4 ? 128 : 16;
   static constexpr int threads = rows == 128 ? 128 : 32;
   static constexpr int item_at = Loop::tiles * Loop::Tile::bytes;
   static constexpr int places_at = item_at + KvItem::bytes;
-  static constexpr int q_at = places_at + 2 * 64 * 8;
+  static constexpr int spans_at = places_at + 2 * 64 * 8;
+  static constexpr int q_at = spans_at + rows * 8;
   static constexpr int bytes = q_at + rows * Loop::Tile::pitch;
 
   static SCANT_DETAIL_DEVICE KvItem item(const KvParams& params) { return {params, shared_memory() + item_at}; }
+  // own_thread(), by way of a load that gives 0. Otherwise nvcc keeps all that follows from it in registers, which the
+  // loop cannot spare.
+  static SCANT_DETAIL_DEVICE int thread() {
+    return (own_thread() | load<int32_t>(shared_memory() + item_at + 4 * KvItem::rows) >> 31) & 1023;
+  }
   // Of the item, for the lane's row r.
   static SCANT_DETAIL_DEVICE int own_row(int r) {
-    return own_thread() / 32 * 8 * Loop::Softmax::rows + own_thread() % 32 / 4 + 8 * r;
+    return thread() / 32 * 8 * Loop::Softmax::rows + thread() % 32 / 4 + 8 * r;
   }
 };
 
@@ -34,6 +41,7 @@ class PagedKeys {
 
  public:
   static constexpr bool may_stand_in = false;
+  static constexpr bool has_loads = true;
 
   struct Mask {
     SCANT_DETAIL_DEVICE bool hides_any() const {
@@ -50,11 +58,9 @@ class PagedKeys {
           SCANT_DETAIL_CUDA_UNROLL
           for (int i = 0; i < 16; ++i) s.of(r, i) = soft_capped(s.of(r, i), params.soft_cap, inverse);
         }
-        int from = 0;
-        int to = 0;
-        Memory::item(params).seen_by(Memory::own_row(r), first, from, to);
-        s.hide_columns(r, to);
-        s.hide_columns_before(r, from);
+        const auto seen = load<Words<2>>(shared_memory() + Memory::spans_at + 8 * Memory::own_row(r));
+        s.hide_columns(r, static_cast<int>(seen.at[1]) - first);
+        s.hide_columns_before(r, static_cast<int>(seen.at[0]) - first);
       }
     }
 
@@ -70,18 +76,21 @@ class PagedKeys {
     const KvItem item = Memory::item(params_);
     if (key_ >= item[KvItem::end] - 64) return false;
     key_ += 64;
-    for (int i = own_thread(); i < 64; i += Memory::threads)
+    for (int i = Memory::thread(); i < 64; i += Memory::threads)
       store(place(i), item.place_of(static_cast<uint32_t>(key_) + static_cast<uint32_t>(i)));
     if (key_ == item[KvItem::begin]) sync_block();
     return true;
   }
 
   SCANT_DETAIL_DEVICE void start_k(uint8_t* tile, int begin = 0, int end = Copy::count, int /*shift*/ = 0) const {
-    start(params_.p.k, params_.p.k_scale, tile, begin, end);
+    start(params_.p.k, tile, begin, end);
   }
   SCANT_DETAIL_DEVICE void start_v(uint8_t* tile, int begin, int end, int /*shift*/ = 0) const {
-    start(params_.p.v, params_.p.v_scale, tile, begin, end);
+    start(params_.p.v, tile, begin, end);
   }
+
+  SCANT_DETAIL_DEVICE void load_k(uint8_t* tile) const { decode(params_.p.k, params_.p.k_scale, tile); }
+  SCANT_DETAIL_DEVICE void load_v(uint8_t* tile) const { decode(params_.p.v, params_.p.v_scale, tile); }
 
   SCANT_DETAIL_DEVICE Mask mask() const { return {params_, key_}; }
 
@@ -92,25 +101,27 @@ class PagedKeys {
   }
 
   // A key without a page is zeros.
-  SCANT_DETAIL_DEVICE void start(const HeadRows& side, const HeadRows& scales, uint8_t* tile, int begin,
-                                 int end) const {
+  SCANT_DETAIL_DEVICE void start(const HeadRows& side, uint8_t* tile, int begin, int end) const {
+    if (side.col_step != 2) return;
     const int head = Memory::item(params_)[KvItem::kv_head];
-    const int own = Tile::row_of(own_thread());
-    const int byte = Tile::byte_of(own_thread());
-    if (side.col_step == 2) {
-      SCANT_DETAIL_CUDA_NO_UNROLL
-      for (int row = own + begin * Copy::stride; row < end * Copy::stride; row += Copy::stride) {
-        const auto at = load<Words<2>>(place(row));
-        const bool exists = at.at[0] != ~0U;
-        copy_async_16(tile + Tile::at(row, byte), side.at(exists ? at.at[0] : 0, at.at[1], head) + byte,
-                      exists ? 16 : 0);
-      }
-      return;
+    const int byte = Tile::byte_of(Memory::thread());
+    SCANT_DETAIL_CUDA_NO_UNROLL
+    for (int row = Tile::row_of(Memory::thread()) + begin * Copy::stride; row < end * Copy::stride;
+         row += Copy::stride) {
+      const auto at = load<Words<2>>(place(row));
+      const bool exists = at.at[0] != ~0U;
+      copy_async_16(tile + Tile::at(row, byte), side.at(exists ? at.at[0] : 0, at.at[1], head) + byte, exists ? 16 : 0);
     }
+  }
+
+  SCANT_DETAIL_DEVICE void decode(const HeadRows& side, const HeadRows& scales, uint8_t* tile) const {
+    if (side.col_step == 2) return;
+    const int head = Memory::item(params_)[KvItem::kv_head];
+    const int byte = Tile::byte_of(Memory::thread());
     // One warp alone has the registers to keep a tile's loads under way together.
     constexpr int together = Memory::threads == 32 ? 8 : 1;
     SCANT_DETAIL_CUDA_NO_UNROLL
-    for (int first = own + begin * Copy::stride; first < end * Copy::stride; first += together * Copy::stride) {
+    for (int first = Tile::row_of(Memory::thread()); first < 64; first += together * Copy::stride) {
       Words<2> codes[together] = {};
       float factors[together] = {};
       SCANT_DETAIL_CUDA_UNROLL
@@ -146,6 +157,13 @@ kv_flash_kernel(const KvParams params) {
   for (int r = Tile::row_of(own_thread()); r < Memory::rows; r += Loop::Copy::stride) {
     const int byte = Tile::byte_of(own_thread());
     as_halves(Loop::Half::dtype, load_wide<8>(item.q_row(r), 0, byte / 2)).write_vectors(q + Tile::at(r, byte));
+  }
+  if (own_thread() < Memory::rows) {
+    int from = 0;
+    int to = 0;
+    item.seen_by(own_thread(), 0, from, to);
+    store(shared_memory() + Memory::spans_at + 8 * own_thread(),
+          Words<2>{{static_cast<uint32_t>(from), static_cast<uint32_t>(to)}});
   }
   Loop loop;
   typename Loop::Softmax softmax;

@@ -30,6 +30,7 @@ class MmaLoop {
     keys.advance();
     keys.start_k(k_tile);
     if (stands_in) keys.start_k(k_tile, 0, Copy::count, Copy::stride / 2);
+    if constexpr (Keys::has_loads) keys.load_k(k_tile);
     commit_copies();
     constexpr int half = Copy::count / 2;
     SCANT_DETAIL_CUDA_NO_UNROLL
@@ -38,6 +39,7 @@ class MmaLoop {
       sync_block();  // k has come for all, and all are done with v
       const auto mask = keys.mask();
       if (stands_in) keys.start_v(v_tile, 0, Copy::count, Copy::stride / 2);
+      if constexpr (Keys::has_loads) keys.load_v(v_tile);  // while the logits leave it the registers
       typename Softmax::Logits s;
       SCANT_DETAIL_CUDA_UNROLL
       for (int step = 0; step < D / 16; ++step) {
@@ -65,6 +67,7 @@ class MmaLoop {
         if (step == 0) keys.start_k(k_tile, 0, half);
         if (step == 1) keys.start_k(k_tile, half, Copy::count);
       }
+      if constexpr (Keys::has_loads) keys.load_k(k_tile);
       commit_copies();
     }
   }

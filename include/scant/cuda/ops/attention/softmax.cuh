@@ -101,6 +101,15 @@ class RunningSoftmax {
     }
   }
 
+  // Makes rows that met no key come out as 0, with a log-sum-exp of minus infinity.
+  SCANT_DETAIL_DEVICE void end_empty() {
+    SCANT_DETAIL_CUDA_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      top_[r] = -as_float(f32_infinity);
+      sum_[r] = 1;
+    }
+  }
+
   SCANT_DETAIL_DEVICE float top(int r) const { return top_[r]; }
   SCANT_DETAIL_DEVICE float sum(int r) const { return sum_over_lanes<1, 4>(sum_[r]); }
 
