@@ -55,7 +55,7 @@ class AttentionRun {
   template <class Answer, class... Arguments>
   Answer with_operands(Answer (*op)(Arguments...), const scant::Context& ctx) const {
     const Copies& x = tensors_.sequences;
-    return op(ctx, layer_, x.at(0), x.at(1), x.at(2), tensors_.projection, out());
+    return op(ctx, layer_, x.at(0), x.at(1), x.at(2), tensors_.projection, out(), {});
   }
 
   const AttentionTensors& tensors_;

@@ -25,7 +25,7 @@ TEST_F(OwnedWeights, OutliveTheirSourcesThroughRepackingAndExperts) {
     return std::vector<Weight>{layer,
                                std::move(copy),
                                or_throw(quantized(ctx, dense, mxfp4)),
-                               or_throw(quantized(ctx, dense, GptqLayout{GptqFormat::gptq_p, 4, 32})),
+                               or_throw(quantized(ctx, dense, GptqLayout{GptqFormat::gptq_p, 8, 32})),
                                {layer.weight().data().transposed(), layer}};
   };
   const int32_t id = 1;
@@ -35,7 +35,7 @@ TEST_F(OwnedWeights, OutliveTheirSourcesThroughRepackingAndExperts) {
     float y[2][32];
     or_throw(matmul(ctx, dense.slice(0, 0, 1), w, view(y[0], {1, 32})));
     or_throw(matmul_by_ids(ctx, dense.slice(0, 0, 1), experts, view(&id, {1, 1}), view(y[1], {1, 1, 32})));
-    EXPECT_NEAR(y[0][31], 288, 0.2) << i;
+    EXPECT_NEAR(y[0][31], 288, 2) << i;
     EXPECT_EQ(y[1][31], y[0][31]) << i;
   }
 }

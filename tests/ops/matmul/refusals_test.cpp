@@ -56,7 +56,7 @@ TEST_F(MatmulRefusal, AnOperandThatIsNoMatrixOfFloats) {
   const View x = p.x.data.view();
   EXPECT_TRUE(refused(call({}, p.w.operand(), y()), "x is absent"));
   EXPECT_TRUE(refused(call(x.at(0), p.w.operand(), y()), "y has shape"));
-  EXPECT_TRUE(refused(call(x.reshaped({1, 2, 128}), p.w.operand(), y()), "expert"));
+  EXPECT_TRUE(refused(call(x.reshaped({1, 2, 128}), p.w.operand(), y()), "y has shape [2, 3], but must be [1, 2, 3]"));
   EXPECT_TRUE(refused(call(view(x.data(), DType::i16, {2, 128}), p.w.operand(), y()), "format"));
   EXPECT_TRUE(refused(call(x, product(bf16, fp8_per_row).w.data.view(), y()), "scaled()"));
   EXPECT_TRUE(refused(call(x.on(DeviceKind::cuda), p.w.operand(), y()), "device"));

@@ -128,8 +128,9 @@ class LtDescriptors {
 
   cublasStatus_t multiply(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t* algorithm, const Call& c) {
     if (status_ != CUBLAS_STATUS_SUCCESS) return status_;
-    return lt_.matmul(handle, &operation_, c.alpha, c.w, &a_, c.x, &b_, c.beta, c.addend, &c_, c.y, &d_, algorithm,
-                      c.workspace.data, static_cast<std::size_t>(c.workspace.bytes), c.stream);
+    // Where C is D, cuBLASLt wants one descriptor for both.
+    return lt_.matmul(handle, &operation_, c.alpha, c.w, &a_, c.x, &b_, c.beta, c.addend, c.addend == c.y ? &d_ : &c_,
+                      c.y, &d_, algorithm, c.workspace.data, static_cast<std::size_t>(c.workspace.bytes), c.stream);
   }
 
  private:
