@@ -118,7 +118,7 @@ TEST_P(Int8Activations, RowsMayHaveAnyMagnitudeAndANanStaysInItsRow) {
     p.x.set_value(3, 270, NAN);
     p.w.set_scale(5, 40, NAN);
     EXPECT_TRUE(multiplies(target(), p));
-    p.x.set_value(4, 1, -INFINITY);
+    p.x.set_value(4, 1, -HUGE_VAL);
     EXPECT_FALSE(std::isfinite(run_matmul(target(), p).value(4, 7)));
   }
 }

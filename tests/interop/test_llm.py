@@ -1,4 +1,4 @@
-"""scant_llm gives the logits of transformers and PEFT for the families after GPT-2, and the tokens of their tokenizers."""
+"""For the families after GPT-2, scant_llm gives the logits of transformers and PEFT, and their tokens."""
 
 import json
 import subprocess
