@@ -31,7 +31,7 @@ SETTINGS = {
     "ernie4_5_vl_moe": {"text_config": {"head_dim": 128, "moe_intermediate_size": [32, 16], "num_hidden_layers": 4}},
     "granitemoehybrid": {"mamba_n_heads": 2, "hidden_size": 96},
     "hunyuan_v1_moe": {"head_dim": 48},
-    "kolibri1_1": {"num_hidden_layers": 4},
+    "kolibri1_1": {"num_hidden_layers": 4, "index_num_heads": 1},
     "lfm2_moe": {"num_hidden_layers": 4, "layer_types": ["conv"] * 4},
     "llama4_text": {"num_hidden_layers": 4},
     "mistral_large4_text": {"num_hidden_layers": 4},

@@ -34,16 +34,20 @@ def export_model(folder, form, **scheme):
 
 
 @pytest.mark.parametrize("sym", [True, False])
-@pytest.mark.parametrize("bits", [4, 5, 6, 7])
-def test_integers(client, tmp_path, bits, sym):
-    folder, rounded = export_model(tmp_path, "auto_round", bits=bits, sym=sym, group_size=32)
+@pytest.mark.parametrize(
+    ("form", "bits"), [("auto_awq", 4), ("auto_gptq", 4), ("auto_round", 5), ("auto_round", 6), ("auto_round", 7)]
+)
+def test_integers(client, tmp_path, form, bits, sym):
+    # AutoRound exports symmetric codes of 5 to 7 bits only for single layers of a model of another width.
+    widths = {"bits": 4, "layer_config": {PREFIX: {"bits": bits}}} if sym else {"bits": bits}
+    folder, rounded = export_model(tmp_path, form, sym=sym, group_size=32, **widths)
     ours = client.layers(folder, X)
     assert ours.metadata[PREFIX] == "i32 gptq"
     assert relative_error(ours.tensors[PREFIX + ".weight"], rounded) < 2**-8  # it rounds the weight to 16 bits
 
 
 @pytest.mark.parametrize(
-    ("scheme", "layout"), [("MXFP4", "e2m1 1x32"), ("MXFP8", "e4m3 1x32"), ("FPW8A16", "e4m3 row"), ("MXINT4", None)]
+    ("scheme", "layout"), [("MXFP4", "e2m1 1x32"), ("MXFP8", "e4m3 1x32"), ("FPW8A16", "e4m3 tensor"), ("MXINT4", None)]
 )
 def test_other_types(client, tmp_path, scheme, layout):
     folder, rounded = export_model(tmp_path, "auto_round", scheme=scheme)
