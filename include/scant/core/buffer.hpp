@@ -12,6 +12,12 @@ namespace scant::detail {
 
 inline constexpr int64_t cache_line = 64;
 
+// `alignment` is a power of two.
+inline uint8_t* aligned_up(void* memory, int64_t alignment) {
+  return static_cast<uint8_t*>(memory) +
+         ((0 - reinterpret_cast<uintptr_t>(memory)) & static_cast<uintptr_t>(alignment - 1));
+}
+
 // It aligns a plain allocation, since glibc's aligned ones cannot reuse a freed block of their own size.
 class Buffer {
  public:
@@ -35,7 +41,7 @@ class Buffer {
     return {};
   }
 
-  void* data() const { return static_cast<char*>(data_) + (0 - reinterpret_cast<uintptr_t>(data_)) % cache_line; }
+  void* data() const { return aligned_up(data_, cache_line); }
   int64_t size() const { return size_; }
 
  private:

@@ -30,12 +30,6 @@ namespace detail {
 // What cuBLASLt asks of its workspace.
 inline constexpr int64_t device_alignment = 256;
 
-// `alignment` is a power of two.
-inline uint8_t* aligned_up(void* memory, int64_t alignment) {
-  return static_cast<uint8_t*>(memory) +
-         ((0 - reinterpret_cast<uintptr_t>(memory)) & static_cast<uintptr_t>(alignment - 1));
-}
-
 class ContextState {
  public:
   static constexpr int max_backends = 32;

@@ -49,7 +49,7 @@ inline void attend_row(const KvProblem& p, const KvSequence& s, int64_t query, i
   const int64_t kv_head = head / p.group;
   const KeySpan seen = p.visible(s, query, query);
   LogSum all;
-  all.add(static_cast<double>(p.sink_of(head)));
+  all.add(static_cast<double>(KvProblem::sink_of(p.sinks, head)));
   for (int64_t c = 0; c < p.v.dim; ++c) sums[c] = 0;
   for (int64_t j = seen.begin; j < seen.end; ++j) {
     const int64_t page = p.page_of(s.index, j / p.page_size);

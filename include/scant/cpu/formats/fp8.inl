@@ -48,8 +48,13 @@ struct E4m3Decoder {
     out.odd = to_f16(signed_shift_right(as<W>(codes), 1));
   }
 
+  // Values over `gain`.
+  SCANT_DETAIL_INLINE static W load_as_f16(const uint8_t* from) {
+    return restore_nan(to_f16(load_i8_as_i16(from) << 7U));
+  }
+
   SCANT_DETAIL_INLINE static Pair decode(const uint8_t* from, Nibbles /*order*/) {
-    const Pair scaled = widen_f16(restore_nan(to_f16(load_i8_as_i16(from) << 7U)));
+    const Pair scaled = widen_f16(load_as_f16(from));
     return {scaled.low * gain, scaled.high * gain};
   }
 };

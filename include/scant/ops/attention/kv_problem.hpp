@@ -106,7 +106,7 @@ struct KvProblem {
   int64_t page_of(int64_t b, int64_t entry) const {
     return table.data != nullptr ? read<int32_t>(table.at(0, b, entry)) : b;
   }
-  float sink_of(int64_t head) const {
+  static float sink_of(const HeadRows& sinks, int64_t head) {
     return sinks.data != nullptr ? read<float>(sinks.at(0, 0, head)) : float_of(minus_infinity_bits);
   }
 

@@ -158,8 +158,7 @@ class DotSide {
     for (const PageRun& run : pages) {
       const uint8_t* from = side_.at(run.page, run.slot, head);
       for (int64_t i = run.count; i > 0; --i, to += pitch) {
-        for (int64_t d = 0; d < dim; d += 2 * lanes)
-          store(to + d / 2, E4m3Decoder::restore_nan(E4m3Decoder::to_f16(load_i8_as_i16(from + d) << 7U)));
+        for (int64_t d = 0; d < dim; d += 2 * lanes) store(to + d / 2, E4m3Decoder::load_as_f16(from + d));
         if (i > 1) from += step;
       }
     }

@@ -131,10 +131,8 @@ inline void merge_rows(const SinkMerge& job, const Block& block) {
   alignas(cache_line) float values[chunk];
   for (int64_t token = block.row; token < block.row_end; ++token) {
     for (int64_t head = block.col; head < block.col_end; ++head) {
-      const float sink =
-          job.sinks.data != nullptr ? read<float>(job.sinks.at(0, 0, head)) : float_of(KvProblem::minus_infinity_bits);
       const uint8_t* part_lse = p.count != 0 ? p.part_lse.at(0, token, head) : nullptr;
-      const float lse = joined_lse(part_lse, p.part_lse.page_step, p.count, sink);
+      const float lse = joined_lse(part_lse, p.part_lse.page_step, p.count, KvProblem::sink_of(job.sinks, head));
       for (int64_t col = 0; col < p.out.dim; col += chunk) {
         const Piece piece{0, col, min(chunk, p.out.dim - col)};
         for (int64_t c = 0; c < piece.count; c += lanes) store(sums + c, F{});
@@ -168,7 +166,7 @@ inline void write_result(const KvTask& t, int64_t query, int64_t head, float* va
   }
   if (p.sinks.data != nullptr) {
     const float own = lse;
-    lse = joined_lse(reinterpret_cast<const uint8_t*>(&own), 0, 1, p.sink_of(head));
+    lse = joined_lse(reinterpret_cast<const uint8_t*>(&own), 0, 1, KvProblem::sink_of(p.sinks, head));
     if (!is_minus_infinity(own)) scale_row(values, p.v.dim, floats(std::exp(own - lse)));
   }
   const MutMatrix out = p.out.row(0, t.sequence.first + query, head);
