@@ -44,8 +44,10 @@ Tokens tokens_of(const Options& options) {
 
 RunOptions run_options(const Options& options, const Config& config, const Format& format) {
   const bool is_original = std::holds_alternative<AsStored>(format.encoding);
-  return {options.batch.value_or(config.experts != 0 ? 512 : 256),
-          options.cache.value_or(is_original ? scant::DType::f32 : scant::DType::f16), options.activations};
+  // Experts need many tokens to fill their tiles. Beside a narrow model's weights, a large batch's activations count.
+  const int64_t batch = config.experts != 0 ? 512 : (config.width < 1024 ? 128 : 256);
+  return {options.batch.value_or(batch), options.cache.value_or(is_original ? scant::DType::f32 : scant::DType::f16),
+          options.activations};
 }
 
 void check_tokens(const Tokens& tokens, const Config& config, int64_t min, int64_t max) {

@@ -140,7 +140,7 @@ flags:
   --temperature X      0 always takes the likeliest token (default: 0.8)
   --top-k N            samples from the N likeliest tokens (default: 40)
   --seed N             default: 0
-  --batch N            the most tokens in one pass (default: 256, or 512 with experts)
+  --batch N            the most tokens in one pass (default: 256; 128 below a width of 1024; 512 with experts)
   --threads N          default: one for each CPU
 
 formats:
