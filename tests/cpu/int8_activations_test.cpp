@@ -123,32 +123,72 @@ TEST_P(Int8Activations, RowsMayHaveAnyMagnitudeAndANanStaysInItsRow) {
   }
 }
 
-// The yardstick is the usual rounding: 127 steps to the largest magnitude of each 32 values.
-TEST_P(Int8Activations, HeavyTailsLoseNoMoreThanUnderASymmetricScale) {
-  Product p = int8_product(mxfp4, {48, 64, 512});
-  Random random(4);
-  for (int64_t i = 0; i < p.x.rows * p.x.cols; ++i)
-    p.x.set_value(i % 48, i / 48, random.between(-999, 999) / static_cast<double>(random.between(100, 999)));
-  Grid rounded(DType::f32, 48, 512);
-  for (int64_t r = 0; r < 48; ++r) {
-    for (int64_t first = 0; first < 512; first += 32) {
+TEST_P(Int8Activations, LayersTakeRowsOfAnyMagnitudeAndANanStaysInItsRow) {
+  for (const int bits : {4, 5, 6}) {
+    LayerProduct p = int8_product(7, random_layer({GptqFormat::gptq_p, bits, 128}, 20, 384), true);
+    for (int64_t k = 0; k < 384; ++k) {
+      p.x.set_value(0, k, std::ldexp(p.x.value(0, k), 100));
+      p.x.set_value(1, k, std::ldexp(p.x.value(1, k), -100));
+      p.x.set_value(2, k, 0);
+      if (k >= 32 && k < 96) p.x.set_value(5, k, 0);
+    }
+    p.x.set_value(3, 270, NAN);
+    EXPECT_TRUE(multiplies(target(), p));
+    p.x.set_value(4, 100, -HUGE_VAL);
+    EXPECT_FALSE(std::isfinite(run_matmul(target(), p).value(4, 7)));
+  }
+}
+
+// The squared error of y over that of the usual rounding: 127 steps to the largest magnitude of each 32 values.
+double error_over_usual(const Grid& y, const Grid& x, const Grid& w) {
+  Grid rounded(DType::f32, x.rows(), x.cols());
+  for (int64_t r = 0; r < x.rows(); ++r) {
+    for (int64_t first = 0; first < x.cols(); first += 32) {
       double step = 0;
-      for (int64_t k = first; k < first + 32; ++k) step = std::max(step, std::abs(p.x.data.value(r, k)) / 127);
-      for (int64_t k = first; k < first + 32; ++k)
-        rounded.set_value(r, k, std::round(p.x.data.value(r, k) / step) * step);
+      for (int64_t k = first; k < first + 32; ++k) step = std::max(step, std::abs(x.value(r, k)) / 127);
+      for (int64_t k = first; k < first + 32; ++k) rounded.set_value(r, k, std::round(x.value(r, k) / step) * step);
     }
   }
-  const Grid w = run_dequantize(target(), p.w.operand(), DType::f32);
-  const std::vector<double> exact = product_in_double(p.x.data, w);
+  const std::vector<double> exact = product_in_double(x, w);
   const std::vector<double> usual = product_in_double(rounded, w);
-  const Grid y = run_matmul(target(), p);
   double ours = 0;
   double theirs = 0;
   for (std::size_t i = 0; i < exact.size(); ++i) {
-    ours += std::pow(y.value(static_cast<int64_t>(i / 64), static_cast<int64_t>(i % 64)) - exact[i], 2);
+    const auto at = static_cast<int64_t>(i);
+    ours += std::pow(y.value(at / y.cols(), at % y.cols()) - exact[i], 2);
     theirs += std::pow(usual[i] - exact[i], 2);
   }
-  EXPECT_LT(ours, 1.1 * theirs);  // either sum of squares varies by some 4% with the seed
+  return ours / theirs;
+}
+
+// Each row's first value is `outlier`, if that is not 0.
+Grid heavy_tails(double outlier) {
+  Random random(4);
+  Grid x(DType::bf16, 48, 512);
+  for (int64_t i = 0; i < x.rows() * x.cols(); ++i)
+    x.set_value(i % 48, i / 48, random.between(-999, 999) / static_cast<double>(random.between(100, 999)));
+  for (int64_t r = 0; outlier != 0 && r < x.rows(); ++r) x.set_value(r, 0, outlier);
+  return x;
+}
+
+// Either sum of squares varies by some 4% with the seed.
+TEST_P(Int8Activations, HeavyTailsLoseNoMoreThanUnderASymmetricScale) {
+  Product p = int8_product(mxfp4, {48, 64, 512});
+  p.x.data = heavy_tails(0);
+  EXPECT_LT(error_over_usual(run_matmul(target(), p), p.x.data, run_dequantize(target(), p.w.operand(), DType::f32)),
+            1.1);
+}
+
+// The outliers are those of real models, where they reach some 30,000 times the other values.
+TEST_P(Int8Activations, AnOutlierCostsALayerNoMoreThanUnderASymmetricScale) {
+  for (const int bits : {4, 5, 6}) {
+    LayerProduct p = int8_product(48, random_layer({GptqFormat::gptq_p, bits, 128}, 64, 512), true);
+    for (const double outlier : {0.0, 300.0, -32768.0}) {
+      p.x = heavy_tails(outlier);
+      EXPECT_LT(error_over_usual(run_matmul(target(), p), p.x, dequantize_by_definition(p.w, DType::f32)), 1.1)
+          << bits << " bits, outlier " << outlier;
+    }
+  }
 }
 
 TEST_P(Int8Activations, BitsDoNotDependOnTheThreads) {

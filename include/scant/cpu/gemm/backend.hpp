@@ -12,7 +12,8 @@ inline int64_t slab_bytes(const MatmulProblem& p) {
   return SlabBatch::fixed_bytes(p.w) + SlabBatch::row_bytes(p.w, padded_slab_rows(p.x.rows));
 }
 
-inline bool prepare_matmul(const MatmulSteps& steps, const Executor& executor, const MatmulProblem& p, Plan& plan) {
+SCANT_DETAIL_NOINLINE inline bool prepare_matmul(const MatmulSteps& steps, const Executor& executor,
+                                                 const MatmulProblem& p, Plan& plan) {
   if (p.is_empty()) return true;
   const MatmulChoice choice = choose_kernel(steps, p);
   write(plan.notes, choice);

@@ -177,8 +177,7 @@ class SlabBatch {
       const Entry& entry = fork.find(item);
       entry.kernel.multiply(entry.slab, entry.grid.block(entry.kernel, entry.slab, item), fork.scratch(worker));
     };
-    // Several slabs of one row each take long enough.
-    const bool packs_alone = values < (count == 1 ? values_per_item : values_per_item / 8);
+    const bool packs_alone = values < values_per_item / 8;  // packing is slow beside other elementwise work
     for_each_item(executor_, packs_alone ? 1 : worker_count(executor_), packing.starts[count], pack, &packing);
     for_each_item(executor_, workers, blocks.starts[count], multiply_block, &blocks);
   }

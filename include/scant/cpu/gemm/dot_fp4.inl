@@ -182,8 +182,11 @@ struct Fp4Dot {
   static constexpr int64_t step = Scales::steps * fp4_step;
   static constexpr bool rounds = Math::rounds;
 
-  // In f32 the arithmetic is the limit, so more streams would only make more code.
-  static constexpr int together(int rows) { return rounds ? streams_together(rows) : (rows == 1 ? 2 : 1); }
+  // More streams would spill from 16 registers. In f32 the arithmetic is the limit, so they would only make more code.
+  static constexpr int together(int rows) {
+    if (!rounds) return rows == 1 ? 2 : 1;
+    return registers == 16 ? 2 : streams_together(rows);
+  }
 
   static bool reads(const Matrix& w) { return w.format.block_cols == BlockLength && can_stream(w); }
 
@@ -198,7 +201,6 @@ struct Fp4Dot {
     const uint8_t* scales[Count];
     int64_t quad_step;
     int64_t ahead;
-    int64_t scales_ahead;
   };
 
   // One step of `Batch` streams, stage by stage: one long chain after another would clog the CPU's scheduler.
@@ -212,8 +214,6 @@ struct Fp4Dot {
       const uint8_t* bytes = from.codes[first + s] + at;
       SCANT_DETAIL_UNROLL
       for (int64_t line = 0; line < fp4_step / 2; line += cache_line) prefetch(bytes, from.ahead + line);
-      // Swizzled scales lie too far apart for the hardware to follow, and there the streams share their lines.
-      prefetch(from.scales[first + s], quad + (first + s) * from.quad_step + from.scales_ahead);
       const Fp4Codes both = load_fp4_step(bytes);
       const B codes[4] = {look(both.first), look(both.first >> 4U), look(both.second), look(both.second >> 4U)};
       SCANT_DETAIL_UNROLL
@@ -245,17 +245,23 @@ struct Fp4Dot {
     float* out = work.totals(row, 0);
     StreamStarts<Streams> from{};
     from.quad_step = work.quad_step;
-    from.scales_ahead = from.quad_step == 4 ? stream_lead / (BlockLength / 2) + cache_line : cache_line;
     for (int64_t c = first; c < end; ++c) {
       SCANT_DETAIL_UNROLL
       for (int s = 0; s < Streams; ++s) {
         from.codes[s] = work.codes[c + s * each];
         from.scales[s] = work.scales[c + s * each];
+        if (from.quad_step == 4)
+          prefetch_bytes<3>(from.scales[s], stream_lead / (BlockLength / 2) + cache_line, 2 * bytes / BlockLength);
       }
       from.ahead = work.ahead(c);
       F totals[Rows][Streams] = {};
       const Step* x = x_start;
       for (int64_t at = 0, quad = 0; at < bytes; at += fp4_step / 2, ++x) {
+        // Swizzled scales lie too far apart for the hardware to follow, and there the streams share their lines.
+        SCANT_DETAIL_UNROLL
+        for (int i = 0; i < Scales::quads; ++i) {
+          if (from.quad_step != 4) prefetch(from.scales[0], quad + i * from.quad_step + cache_line);
+        }
         SCANT_DETAIL_UNROLL
         for (int s = 0; s < Streams; s += batch) add_step<batch>(s, from, at, quad, x, x_step, totals);
         if (Scales::steps == 1 || (at & fp4_step / 2) != 0) quad += Scales::quads * from.quad_step;

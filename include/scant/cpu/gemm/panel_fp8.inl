@@ -9,7 +9,6 @@ struct Fp8Panel {
   static constexpr float size_gain = Decoder::gain;
   static constexpr Int16Weights weights{8192, 0x1p-12F, 0x1p-12F * Decoder::gain};
   static constexpr auto pack = pack_int16<Fp8Panel>;
-  static constexpr int64_t vectors = chunk / vector_bytes;
   static constexpr int64_t blocks = chunk / BlockLength;
 
   static bool reads(const Matrix& w) {
@@ -34,6 +33,7 @@ struct Fp8Panel {
   }
 
   // The magnitudes of a row's largest scaled codes, in some lane each. Its scales go to `scales`.
+  template <int64_t Length>
   SCANT_DETAIL_INLINE static I measure(const uint8_t* codes, const uint8_t* quads, int64_t quad_step, float* scales) {
     if constexpr (BlockLength == 32) {
       B rows[lanes] = {};
@@ -50,7 +50,7 @@ struct Fp8Panel {
       for (int64_t j = 0; j < blocks; ++j) {
         B largest{};
         SCANT_DETAIL_UNROLL
-        for (int64_t i = 0; i < BlockLength; i += vector_bytes)
+        for (int64_t i = 0; i < (blocks == 1 ? Length : BlockLength); i += vector_bytes)
           largest = larger(largest, load<B>(codes + j * BlockLength + i) & 0x7F);
         scales[j] = blocks == 1 ? 1.0F : read<float>(quads + j * quad_step);
         sizes = larger(sizes, magnitudes(largest_in_lanes(largest) * scales[j]));
@@ -60,14 +60,23 @@ struct Fp8Panel {
   }
 
   static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
-    const RowStreams<tile_cols> rows = strip_streams(w, block, chunk);
+    if constexpr (blocks == 1) {
+      if (block.cols() <= short_chunk) return decode_up_to<short_chunk>(w, block, panel);
+    }
+    decode_up_to<chunk>(w, block, panel);
+  }
+
+  template <int64_t Length>
+  SCANT_DETAIL_INLINE static void decode_up_to(const Matrix& w, const Block& block, const WeightPanel& panel) {
+    constexpr int64_t vectors = Length / vector_bytes;
+    const RowStreams<tile_cols> rows = strip_streams(w, block, Length);
     const int64_t quad_step = rows.quad_step();
     EvenOdd halves[tile_cols][vectors];
     I sizes[tile_cols];
     float factors[tile_cols][lanes];
     for (int64_t c = 0; c < tile_cols; ++c) {
       const uint8_t* codes = rows.codes(c);
-      sizes[c] = measure(codes, rows.scales(c), quad_step, factors[c]);
+      sizes[c] = measure<Length>(codes, rows.scales(c), quad_step, factors[c]);
       SCANT_DETAIL_UNROLL
       for (int64_t v = 0; v < vectors; ++v) Decoder::split(load<B>(codes + v * vector_bytes), halves[c][v]);
     }

@@ -94,6 +94,9 @@ struct AdjacentPairs {
   static constexpr int64_t low_value(int64_t d, Nibbles /*order*/) { return 2 * d; }
 };
 
+// Small models' K often ends this far into a chunk, and padding that to a whole one would cost a tenth of the time.
+inline constexpr int64_t short_chunk = 64;
+
 // A strip at the end of w repeats its last row.
 SCANT_DETAIL_INLINE RowStreams<tile_cols> strip_streams(const Matrix& w, const Block& block, int64_t step) {
   int64_t rows[tile_cols];
@@ -124,7 +127,7 @@ SCANT_DETAIL_INLINE void choose_row_scales(const I (&sizes)[tile_cols], const We
   }
 }
 
-// For integer codes of at most 8 bits whose scale covers the row. They stay exact, so only x is rounded.
+// For signed codes of 8 bits whose scale covers the row. They stay exact, so only x is rounded.
 template <class Decoder>
 struct IntegerPanel {
   using Order = AdjacentPairs;
@@ -136,19 +139,26 @@ struct IntegerPanel {
   static bool reads(const Matrix& w) { return w.format.has_row_scales() && can_stream(w); }
 
   static void decode(const Matrix& w, const Block& block, const WeightPanel& panel, float* /*transit*/) {
-    const RowStreams<tile_cols> rows = strip_streams(w, block, chunk);
+    return block.cols() > short_chunk ? decode_up_to<chunk>(w, block, panel)
+                                      : decode_up_to<short_chunk>(w, block, panel);
+  }
+
+  template <int64_t Length>
+  SCANT_DETAIL_INLINE static void decode_up_to(const Matrix& w, const Block& block, const WeightPanel& panel) {
+    const RowStreams<tile_cols> rows = strip_streams(w, block, Length);
     I sizes[tile_cols];
     for (int64_t c = 0; c < tile_cols; ++c) {
       const uint8_t* from = rows.codes(c);
       float* out = panel.words + c * (chunk / 2);
-      W amax{};
+      B amax{};
       SCANT_DETAIL_UNROLL
-      for (int64_t k = 0; k < chunk; k += step) {
-        const W codes = Decoder::decode_i16(from + k * Decoder::bits / 8);
-        store(out + k / 2, codes);
-        amax = larger(amax, as<W>(as<SignedW>(codes) < 0 ? -codes : codes));
+      for (int64_t k = 0; k < Length; k += vector_bytes) {
+        const B codes = load<B>(from + k);
+        amax = larger(amax, smaller(codes, -codes));
+        store(out + k / 2, Decoder::decode_i16(from + k));
+        store(out + k / 2 + lanes, Decoder::decode_i16(from + k + step));
       }
-      sizes[c] = as<I>(to_float(larger(as<I>(amax) & 0xFFFFU, as<I>(amax) >> 16U)));
+      sizes[c] = as<I>(to_float(largest_byte_in_lanes(amax) >> 24U));
     }
     float unused[max_lanes];
     choose_row_scales(sizes, panel, unused);  // for the guard's bounds alone

@@ -32,18 +32,31 @@
 #include "scant/cpu/gemm/bytes/integer.inl"
 #include "scant/cpu/gemm/bytes/fp4.inl"
 #include "scant/cpu/gemm/bytes/gptq.inl"
+#include "scant/cpu/gemm/bytes/runs.inl"
 #include "scant/cpu/gemm/bytes/i8mm.inl"
 #include "scant/cpu/gemm/amx/gemm.inl"
 #include "scant/cpu/gemm/amx/gptq.inl"
 #include "scant/cpu/gemm/amx/bytes.inl"
 // clang-format on
 
-// The kernel of the first of these that reads w. A row that the target cannot run compiles none of them.
-template <bool Available, class... Kernels>
-const MatmulKernel* first_kernel_for([[maybe_unused]] const Matrix& w) {
+// The kernel of the first of these that reads w.
+template <class... Kernels>
+const MatmulKernel* first_kernel_for(const Matrix& w) {
   const MatmulKernel* found = nullptr;
-  if constexpr (Available) ((found = found != nullptr ? found : Kernels::kernel_for(w)), ...);
+  for (const auto kernel_for : {Kernels::kernel_for...}) found = found != nullptr ? found : kernel_for(w);
   return found;
+}
+
+// A row that the target cannot run compiles none of its kernels.
+template <bool Available, class... Kernels>
+constexpr decltype(MatmulRow::kernel_for) kernels_if() {
+  if constexpr (!Available) {
+    return nullptr;
+  } else if constexpr (sizeof...(Kernels) == 1) {
+    return (Kernels::kernel_for, ...);
+  } else {
+    return first_kernel_for<Kernels...>;
+  }
 }
 
 // A row has its name, the features that it needs with a kernel for each format, the form of x, its range of M, its
@@ -51,7 +64,7 @@ const MatmulKernel* first_kernel_for([[maybe_unused]] const Matrix& w) {
 template <CpuFeatures Has>
 struct MatmulTable {
   template <CpuFeatures Needs, class... Kernels>
-  static constexpr auto with = first_kernel_for<has_features(Has, Needs), Kernels...>;
+  static constexpr auto with = kernels_if<has_features(Has, Needs), Kernels...>();
 
   // Up to this M, decoding in registers beats a tile whose vectors are partly empty.
   static constexpr int64_t gemv_m = lanes == 8 ? max_gemv_rows : 6;
@@ -170,6 +183,9 @@ struct MatmulTable {
       amx_bytes<GptqSource>,
       i8mm_bytes<GptqSource>,
       vnni_bytes<GptqSource>,
+      {"int8 tiles, runs", with<cpu_avx2, ByteGemm<GptqCodeSource, RunByteMath<4>>, ByteGemm<GptqCodeSource, RunByteMath<5>>,
+                                          ByteGemm<GptqCodeSource, RunByteMath<6>>>,
+       XForm::int8, 4, any_m, byte_scratch},
       halfword_bytes<GptqSource>,
       {on_neon ? "gptq int16 strips, sdot" : "gptq int16 strips, vnni",
        with<cpu_byte_dot, GptqStripGemv<true, byte_dot_bits>>,

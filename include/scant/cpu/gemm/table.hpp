@@ -46,7 +46,8 @@ struct RepackSteps {
 
 struct MatmulRow {
   const char* name;
-  // Null for formats and strides that the row does not read, and on a target that lacks the row's features.
+  // Gives null for formats and strides that the row does not read. It is null on a target that lacks the row's
+  // features.
   const MatmulKernel* (*kernel_for)(const Matrix& w);
   XForm x_form;
   int64_t min_m;
@@ -81,12 +82,12 @@ struct MatmulChoice {
   int64_t worker_floats = 0;
 };
 
-inline MatmulChoice choose_kernel(const MatmulSteps& steps, const MatmulProblem& p) {
+SCANT_DETAIL_NOINLINE inline MatmulChoice choose_kernel(const MatmulSteps& steps, const MatmulProblem& p) {
   MatmulChoice choice;
   const int64_t rows = padded_slab_rows(p.x.rows);
   for (const MatmulRow& row : steps.rows_of(p.w.format.family)) {
     choice.worker_floats = max(choice.worker_floats, row.worker_floats(rows));
-    if (choice.kernel != nullptr || p.x.rows < row.min_m || p.x.rows > row.max_m) continue;
+    if (choice.kernel != nullptr || row.kernel_for == nullptr || p.x.rows < row.min_m || p.x.rows > row.max_m) continue;
     const MatmulKernel* kernel = row.kernel_for(p.w);
     if (kernel != nullptr && admits(p, row.x_form)) choice = {&row, kernel, choice.worker_floats};
   }

@@ -8,11 +8,9 @@ template <class Math>
 inline constexpr int64_t packed_depth = Math::depth + (Math::has_scales ? 1 : 0);
 
 // sums[c][i] += sum over d of x[d][i] * w[c][d], for Vectors * lanes rows i. x's scales follow its last word.
-// Waiting for the next x to come from L3 would cost a quarter of the time. So each iteration of a tile of 4 vectors
-// prefetches one vector of it, from `next` bytes past those scales, and a panel of 96 rows then covers all of it.
 template <class Math, int Vectors, int Cols>
-SCANT_DETAIL_INLINE void tile(const float* x, int64_t next, const float* w, const float* w_scales, int64_t depth,
-                              float* sums) {
+SCANT_DETAIL_INLINE void tile(const float* x, StridedPrefetch<>& prefetcher, const float* w, const float* w_scales,
+                              int64_t depth, float* sums) {
   constexpr int64_t rows = Vectors * lanes;
   const float* x_scales = x + Math::depth * rows;
   typename Math::Sum partial[Cols][Vectors] = {};
@@ -21,7 +19,6 @@ SCANT_DETAIL_INLINE void tile(const float* x, int64_t next, const float* w, cons
     prefetch(sums, i);
     if (i + cache_line < 4 * Cols * rows) prefetch(sums, i + cache_line);
   }
-  StridedPrefetch<Vectors == 4> prefetcher{x_scales, next, vector_bytes};
   micro_kernel<Math, 4>({x, rows, w, Math::depth, 1, depth}, prefetcher, partial);
   SCANT_DETAIL_UNROLL
   for (int64_t c = 0; c < Cols; ++c) {
@@ -48,23 +45,30 @@ struct WeightPanel {
   int64_t k = 0;           // and the chunk's first input
 };
 
+// Memory that the tiles of a row prefetch between them, evenly: all at once, it would stall the core.
+struct TilePrefetch {
+  const void* base;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
 // All of a panel against one group of x.
 template <class Math, int Vectors>
-SCANT_DETAIL_NOINLINE void tile_row(const float* x, const float* next_x, WeightPanel w, float* sums) {
-  int64_t next = 4 * (next_x - (x + Math::depth * Vectors * lanes));
+SCANT_DETAIL_NOINLINE void tile_row(const float* x, const TilePrefetch& ahead, WeightPanel w, float* sums) {
   constexpr int cols = 2 * Vectors <= tile_vectors ? tile_cols : tile_cols / 2;
-  for (int64_t c = 0; c < w.rows; c += cols, next += w.depth / 4 * vector_bytes) {
-    tile<Math, Vectors, cols>(x, next, w.words + c * Math::depth, w.scales + c, w.depth, sums + c * Vectors * lanes);
-  }
+  StridedPrefetch<> prefetcher{ahead.base, ahead.offset, ceil_div(ahead.bytes * 4 * cols, max(w.rows * w.depth, 1))};
+  for (int64_t c = 0; c < w.rows; c += cols)
+    tile<Math, Vectors, cols>(x, prefetcher, w.words + c * Math::depth, w.scales + c, w.depth,
+                              sums + c * Vectors * lanes);
 }
 
 template <class Math, int Vectors = tile_vectors>
-SCANT_DETAIL_INLINE void tile_row_of(int64_t vectors, const float* x, const float* next_x, const WeightPanel& w,
+SCANT_DETAIL_INLINE void tile_row_of(int64_t vectors, const float* x, const TilePrefetch& ahead, const WeightPanel& w,
                                      float* sums) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return tile_row_of<Math, Vectors - 1>(vectors, x, next_x, w, sums);
+    if (vectors < Vectors) return tile_row_of<Math, Vectors - 1>(vectors, x, ahead, w, sums);
   }
-  tile_row<Math, Vectors>(x, next_x, w, sums);
+  tile_row<Math, Vectors>(x, ahead, w, sums);
 }
 
 // The vectors in the group of x that starts at `row`. The last group of a slab has only as many vectors as it needs.

@@ -3,7 +3,8 @@
 template <class TileUnit>
 struct AmxByteMath : SignedByteMath {
   using Unit = TileUnit;
-  static constexpr int64_t own_tile_rows = 2 * amx_size;
+  static constexpr int64_t max_rows = 2 * amx_size;
+  static constexpr int64_t row_step = amx_size;
 
   struct Output {
     float* sums;
@@ -24,7 +25,7 @@ struct AmxByteMath : SignedByteMath {
                     CodesAhead& ahead) {
     const auto words = [](const uint32_t* quads) { return static_cast<const float*>(static_cast<const void*>(quads)); };
     for (int64_t h = 0; h < panel.halves; h += halves) {
-      for (int64_t i = 0; i < 2 * ceil_div(rows, byte_tile_rows); ++i) ahead.step();
+      ahead.step(2 * ceil_div(rows, byte_tile_rows));
       const TileOperands at{
           words(panel.quads[4 * h]), byte_cols, words(x->quads + 4 * h), sizeof *x / 4, 1, 4 * halves};
       const Output out{sums, x, h / 2, panel.scales[h + __builtin_ctz(panel.run_ends >> h)]};

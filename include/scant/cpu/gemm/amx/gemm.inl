@@ -24,7 +24,7 @@ struct ScaledSums {
 // As tile_row(). It reads rows of the panel past its last, but drops their sums. A depth that is not whole tiles ends
 // the row of x, and is padded with zeros there.
 template <class Math>
-void amx_tile_row(int64_t vectors, const float* x, const WeightPanel& w, float* sums) {
+void amx_tile_row(int64_t vectors, const float* x, const TilePrefetch& /*ahead*/, const WeightPanel& w, float* sums) {
   using Unit = typename Math::Unit;
   const int64_t height = vectors * lanes;
   const TileOperands at{x, height, w.words, Math::depth, 1, w.depth};

@@ -30,8 +30,9 @@ struct AmxGptqMath {
 
   // As gptq_tiles(). A tile takes two blocks at a time, so one that lies outside the segment becomes zeros. The last
   // tile reads spans past the last row, which lie within the packed x, since its room is that of floats.
-  static void tiles(const GptqBlock& work, int bits, const Segments& segments, int64_t col, const Span* x, int64_t rows,
-                    Lookahead next) {
+  static void tiles(const GptqBlock& work, const Segments& segments, int64_t span_index, int64_t col, Lookahead& next) {
+    const Span* x = work.x<Span>(span_index);
+    const int64_t rows = work.rows();
     constexpr int64_t pairs = block_codes / 2;
     constexpr int64_t block_floats = pairs * gptq_strip;
     alignas(cache_line) float planes[span_blocks * block_floats];
@@ -51,13 +52,12 @@ struct AmxGptqMath {
       const TileOperands at{planes, gptq_strip, words + first * pairs, sizeof *x / 4, 1, blocks * pairs};
       const Output out{work.sums(col), x, work.scales(i) + col, &next};
       // With up to 7 bits, a code less its zero point fits in a signed byte.
-      if (bits < 8) {
+      if (work.bits() < 8) {
         multiply_tiles<Unit, TileType::i16, TileType::i8>(at, rows, tile_vectors, out);
       } else {
         multiply_tiles<Unit, TileType::i16, TileType::i16>(at, rows, tile_vectors, out);
       }
     }
-    while (next.offset != next.end) next.next_row();
   }
 };
 
@@ -65,7 +65,7 @@ template <class Unit, int64_t BlockCols>
 struct AmxGptqGemm {
   static void multiply(const Slab& slab, const Block& block, uint8_t* scratch) {
     const TileScope<Unit> tiles;
-    gptq_gemm<AmxGptqMath<Unit>>(slab, block, scratch);
+    gptq_gemm(AmxGptqMath<Unit>::tiles, slab, block, scratch);
   }
 
   static const MatmulKernel* kernel_for(const Matrix& w) {

@@ -8,11 +8,17 @@
 // 2 is the natural order. Nibbles make (0, 2, 4, 6) and (1, 3, 5, 7).
 inline constexpr int nibble_order = 0;
 
-struct ByteSource {
+// A Source and a Math as data, so that the loops are compiled once.
+struct ByteSteps {
   void (*decode)(const Matrix& w, const Block& part, uint8_t offset, BytePanel&);
   CodesAhead (*ahead)(const Matrix& w, int64_t row, int64_t k);
   int order;
   int64_t halves;  // in a step of a tile
+  uint8_t offset;
+  int64_t max_rows;
+  int64_t row_step;
+  void (*tiles)(const BytePanel&, int64_t cols, int64_t halves, const XBytes* x, int64_t rows, float* sums,
+                CodesAhead&);
 };
 
 // A slab lies as [chunk][row], so that a tile's rows are contiguous.
@@ -29,7 +35,23 @@ SCANT_DETAIL_INLINE F block_scales(I largest, I largest_negated) {
   return poison_unless_finite(as<F>(larger(size, splat_u32(1U << 23U)) | (as<I>(above > below) & f32_sign)), amax);
 }
 
-inline void round_to_bytes(const float* values, int order, const B& shuffle, XBytes& out) {
+// Raises each of a chunk's scales, which fit in a vector on x86, to a multiple of a unit. Returns the unit.
+inline float raise_to_multiples(float max_multiple, float* scales, float* multiples) {
+  const I signs = load<I>(scales) & f32_sign;
+  const F sizes = as<F>((load<I>(scales) ^ signs) & first_lanes(chunk / x_block));
+  const I largest = splat_u32(largest_of(as<I>(sizes)));
+  const F unit = as<F>(larger(as<I>(as<F>(largest) * (1 / max_multiple)), splat_u32(1U << 23U)));
+  const F ratio = divide(sizes, unit);
+  const I nearest = to_int16(ratio, floats(1.0F)) & 0xFFFFU;
+  const I above = larger(nearest - signed_above(as<I>(ratio) - as<I>(to_float(nearest)), 0), splat_u32(1));
+  store(scales, as<I>(to_float(above) * unit) | signs);
+  const I each = select(equal(signs, 0), above, 0U - above);
+  const I pairs = join_u16(each, each);
+  std::memcpy(multiples, &pairs, sizeof(float) * min(lanes, chunk / x_block));
+  return unit[0];
+}
+
+inline void round_to_bytes(const float* values, float max_multiple, int order, const B& shuffle, XBytes& out) {
   constexpr int64_t blocks = chunk / x_block;
   static_assert(2 * blocks % lanes == 0);
   uint32_t largest[2 * blocks + lanes] = {};  // of the bits of each block, and then of their negations
@@ -47,12 +69,11 @@ inline void round_to_bytes(const float* values, int order, const B& shuffle, XBy
   }
   float scales[blocks + lanes];
   float factors[blocks + lanes];
-  for (int64_t t = 0; t < blocks; t += lanes) {
-    const F scale = block_scales(load<I>(largest + t), load<I>(largest + blocks + t));
-    store(scales + t, scale);
-    store(factors + t, divide(floats(1.0F), scale));
-  }
+  for (int64_t t = 0; t < blocks; t += lanes)
+    store(scales + t, block_scales(load<I>(largest + t), load<I>(largest + blocks + t)));
   std::memcpy(out.scales, scales, sizeof out.scales);
+  if (max_multiple > 0) out.scales[0] = raise_to_multiples(max_multiple, scales, out.sums);
+  for (int64_t t = 0; t < blocks; t += lanes) store(factors + t, divide(floats(1.0F), load<F>(scales + t)));
   for (int64_t k = 0; k < chunk; k += float_step) {
     I codes[4];
     SCANT_DETAIL_UNROLL
@@ -70,7 +91,7 @@ inline void round_to_bytes(const float* values, int order, const B& shuffle, XBy
 }
 
 template <class Math>
-void pack_bytes_row(const ByteSource& source, const Slab& slab, int64_t row, uint8_t* scratch) {
+void pack_bytes_row(const ByteSteps& source, const Slab& slab, int64_t row, uint8_t* scratch) {
   uint8_t places[16];
   const int gap = source.order == 16 ? 8 : source.order;
   for (int i = 0; i < 16; ++i) {
@@ -83,7 +104,7 @@ void pack_bytes_row(const ByteSource& source, const Slab& slab, int64_t row, uin
   for (int64_t k = 0; k < stored_depth(slab.p.w); k += chunk) {
     XBytes& out = *x_bytes(slab, k, row);
     x.read_as_stored(slab.p.w, k, floats_at(scratch));
-    round_to_bytes(floats_at(scratch), source.order, shuffle, out);
+    round_to_bytes(floats_at(scratch), Math::max_multiple, source.order, shuffle, out);
     // Each half block's sums over the first two bytes of its quads and over the last two, as two halfwords.
     uint32_t sums[chunk / half_block];
     for (int64_t h = 0; h < chunk / half_block; h += lanes) {
@@ -98,9 +119,15 @@ void pack_bytes_row(const ByteSource& source, const Slab& slab, int64_t row, uin
     for (int64_t h = 0; h < chunk / half_block; h += 2) {
       const uint32_t both =
           ((sums[h] + sums[h + 1]) & 0xFFFFU) | ((sums[h] & 0xFFFF0000U) + (sums[h + 1] & 0xFFFF0000U));
-      out.starts[h] = Math::start(source.halves == 2 ? both : sums[h]);
-      out.starts[h + 1] = Math::start(sums[h + 1]);
-      out.sums[h / 2] = out.scales[h / 2] * static_cast<float>(static_cast<int16_t>(both + (both >> 16U)));
+      const auto sum = static_cast<int16_t>(both + (both >> 16U));
+      if constexpr (Math::max_multiple > 0) {
+        if (h == 0) out.starts[0] = 0;
+        out.starts[h / 2 + 1] = out.starts[h / 2] + static_cast<uint32_t>(read<int16_t>(out.sums + h / 2) * sum);
+      } else {
+        out.starts[h] = Math::start(source.halves == 2 ? both : sums[h]);
+        out.starts[h + 1] = Math::start(sums[h + 1]);
+        out.sums[h / 2] = out.scales[h / 2] * static_cast<float>(sum);
+      }
     }
   }
 }
@@ -121,9 +148,8 @@ inline void add_shifts(const BytePanel& panel, const XBytes& x, float* sums) {
 inline int64_t byte_scratch(int64_t rows) { return pad_to(sizeof(BytePanel) / 4, byte_cols) + (rows + 1) * byte_cols; }
 
 // Each byte_cols rows of w go through all of K before the next, so w is read in order.
-template <class Math>
-SCANT_DETAIL_NOINLINE void byte_gemm(const ByteSource& source, const Slab& slab, const Block& block, uint8_t* scratch) {
-  constexpr bool has_own_tiles = std::is_base_of_v<SignedByteMath, Math>;
+SCANT_DETAIL_NOINLINE inline void byte_gemm(const ByteSteps& source, const Slab& slab, const Block& block,
+                                            uint8_t* scratch) {
   const Matrix& w = slab.p.w;
   const int64_t depth = stored_depth(w);
   BytePanel& panel = *static_cast<BytePanel*>(static_cast<void*>(scratch));
@@ -141,22 +167,15 @@ SCANT_DETAIL_NOINLINE void byte_gemm(const ByteSource& source, const Slab& slab,
       panel.halves = ceil_div(min(chunk, depth - k), source.halves * half_block) * source.halves;
       CodesAhead ahead = is_last ? source.ahead(w, col + byte_cols, 0) : source.ahead(w, col, k + chunk);
       ahead.lines = ceil_div(ahead.rows * ceil_div(ahead.row_bytes, cache_line), steps);
-      source.decode(w, {col, end, k, min(k + chunk, depth)}, Math::offset, panel);
+      source.decode(w, {col, end, k, min(k + chunk, depth)}, source.offset, panel);
       for (int64_t row = block.row, height = 0; row < block.row_end; row += height) {
         const int64_t left = block.row_end - row;
-        if constexpr (has_own_tiles) {
-          height = min(left, Math::own_tile_rows);
-        } else {
-          height = left <= byte_tile_rows ? left : min(byte_tile_rows, (left + 1) / 2);
-        }
+        // The last two tiles share their rows evenly.
+        height = left <= source.max_rows ? left : min(source.max_rows, pad_to((left + 1) / 2, source.row_step));
         const XBytes* x = x_bytes(slab, k, row);
         float* to = sums + (row - block.row) * byte_cols;
         for (int64_t r = 0; is_last && r < height; ++r) epilogue.prefetch_row(row + r);
-        if constexpr (has_own_tiles) {
-          Math::tiles(panel, end - col, source.halves, x, height, to, ahead);
-        } else {
-          byte_tiles<Math>(panel, end - col, source.halves, x, height, to, ahead);
-        }
+        source.tiles(panel, end - col, source.halves, x, height, to, ahead);
         for (int64_t r = 0; panel.shifted != 0 && r < height; ++r) add_shifts(panel, x[r], to + r * byte_cols);
         for (int64_t r = 0; is_last && r < height; ++r) epilogue.write_row(row + r, to + r * byte_cols);
       }
@@ -166,10 +185,16 @@ SCANT_DETAIL_NOINLINE void byte_gemm(const ByteSource& source, const Slab& slab,
 
 template <class Source, class Math>
 struct ByteGemm {
-  static ByteSource source(const Matrix& w) {
-    const bool halved =
-        Source::bits(w) > Math::max_block_bits || (w.format.block_cols == half_block && w.sorted.length == 0);
-    return {Source::decode, Source::ahead, Source::order(w), halved ? 1 : 2};
+  static ByteSteps source(const Matrix& w) {
+    const bool halved = w.format.block_cols == half_block && w.sorted.length == 0;
+    ByteSteps steps{Source::decode, Source::ahead,  Source::order(w), halved ? 1 : 2,
+                    Math::offset,   Math::max_rows, Math::row_step,   nullptr};
+    if constexpr (std::is_base_of_v<SignedByteMath, Math>) {
+      steps.tiles = Math::tiles;
+    } else {
+      steps.tiles = byte_tiles<Math>;
+    }
+    return steps;
   }
 
   static void pack(const Slab& slab, int64_t row, uint8_t* scratch) {
@@ -177,7 +202,7 @@ struct ByteGemm {
   }
 
   static void multiply(const Slab& slab, const Block& block, uint8_t* scratch) {
-    byte_gemm<Math>(source(slab.p.w), slab, block, scratch);
+    byte_gemm(source(slab.p.w), slab, block, scratch);
   }
 
   static constexpr MatmulKernel kernel{1, byte_cols, 4 * byte_cols, 16 * byte_cols, sizeof(XBytes), pack, multiply};

@@ -36,6 +36,12 @@ struct GptqSource {
   }
 
   static void decode(const Matrix& w, const Block& part, uint8_t offset, BytePanel& panel) {
+    decode_with(w, part, offset, panel);
+  }
+
+  // With no offset the panel gets bare codes, and their zero points as its shifts.
+  SCANT_DETAIL_NOINLINE static void decode_with(const Matrix& w, const Block& part, std::optional<uint8_t> offset,
+                                                BytePanel& panel) {
     const auto decode_blocks = decoder_for(kind_of(w), std::make_integer_sequence<int, kinds_with_strips>());
     const int64_t first = part.col / block_codes;
     const int64_t blocks = ceil_div(part.cols(), block_codes);
@@ -61,7 +67,8 @@ struct GptqSource {
           store(panel.shifts[end - 1] + c, to_float(128U - zeros) * load<F>(scales + c));
           zeros = splat_u32(128);
         }
-        store(addends + c, ((splat_u32(offset) - zeros) & 0xFFU) * 0x01010101U);
+        if (!offset) store(panel.shifts[end - 1] + c, zeros);
+        store(addends + c, offset ? ((splat_u32(*offset) - zeros) & 0xFFU) * 0x01010101U : I{});
       }
       if (largest_of(shifted) != 0) panel.shifted |= 1U << (end - 1);
       if (in_place)

@@ -69,7 +69,7 @@ SCANT_DETAIL_NOINLINE void i8mm_tile(const BytePanel& panel, int64_t col, int64_
 }
 
 struct I8mmByteMath : SignedByteMath {
-  static constexpr int64_t own_tile_rows = 6;
+  static constexpr int64_t row_step = 2;
 
   static void tiles(const BytePanel& panel, int64_t cols, int64_t halves, const XBytes* x, int64_t rows, float* sums,
                     CodesAhead& ahead) {

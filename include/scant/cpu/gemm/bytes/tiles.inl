@@ -2,7 +2,7 @@
 // of w. x has a scale for each 32 inputs, so its integer sums turn into floats that often.
 //
 // A Math has the `offset` that it wants added to every weight, start(), which gives the first value of a sum so that
-// the offset cancels, and finish(), which gives the sum as one word.
+// the offset cancels, and finish(), which gives the sum as one word. Its tiles() take up to `max_rows` rows of x.
 
 inline constexpr int64_t x_block = 32;
 // Weights' scales may change this often, and a step of a tile takes one or two of these.
@@ -12,7 +12,8 @@ inline constexpr int64_t byte_cols = 64;
 inline constexpr int byte_tile_rows = 6;
 inline constexpr int byte_tile_vectors = 2;
 
-// A chunk of one row of x.
+// A chunk of one row of x. In multiples, scales[0] is the unit, starts[t] the sum in units of the values before block
+// t, and sums[t] holds that block's multiple in both halfwords.
 struct XBytes {
   uint32_t quads[chunk / 4];
   uint32_t starts[chunk / half_block];  // for the step that begins at each half block
@@ -33,11 +34,17 @@ struct BytePanel {
   void end_run(int64_t inputs) { run_ends |= 1U << (inputs / half_block - 1); }
 };
 
-struct VnniByteMath : HeldVectors {
+struct ByteMath {
+  static constexpr int64_t max_rows = byte_tile_rows;
+  static constexpr int64_t row_step = 1;  // its tiles are best filled by multiples of this
+  // If this is not 0, x is in multiples: a block's scale is a whole multiple of its chunk's unit, and at most this one.
+  static constexpr float max_multiple = 0;
+};
+
+struct VnniByteMath : ByteMath, HeldVectors {
   using Sum = I;
   static constexpr uint8_t offset = on_neon ? 0 : 128;  // NEON multiplies signed bytes
   static constexpr int max_bits = 8;
-  static constexpr int max_block_bits = 8;  // wider weights need a step for each half block
 
   SCANT_DETAIL_INLINE static uint32_t start(uint32_t sums) {
     return 0U - offset * static_cast<uint32_t>(static_cast<int16_t>(sums + (sums >> 16U)));
@@ -52,21 +59,19 @@ struct VnniByteMath : HeldVectors {
   }
 };
 
-// For a Math that takes weights as signed bytes, and has tiles() of its own for up to own_tile_rows rows of x.
-struct SignedByteMath {
+// For a Math that needs no offset, and has tiles() of its own.
+struct SignedByteMath : ByteMath {
   static constexpr uint8_t offset = 0;
   static constexpr int max_bits = 8;
-  static constexpr int max_block_bits = 8;
 
   SCANT_DETAIL_INLINE static uint32_t start(uint32_t /*sums*/) { return 0; }
 };
 
-// Sums in 16 bits, which may wrap on the way. A halfword ends with 16 products of a weight up to 15, or 8 up to 31.
-struct HalfwordByteMath : HeldVectors {
+// Sums in 16 bits, which may wrap on the way. A halfword ends with 16 products of a weight up to 15.
+struct HalfwordByteMath : ByteMath, HeldVectors {
   using Sum = I;
   static constexpr uint8_t offset = 32;
-  static constexpr int max_bits = 5;
-  static constexpr int max_block_bits = 4;
+  static constexpr int max_bits = 4;
 
   SCANT_DETAIL_INLINE static uint32_t start(uint32_t sums) {
     return ((0U - offset * sums) & 0xFFFFU) | (0U - offset * (sums & 0xFFFF0000U));
@@ -93,8 +98,8 @@ struct CodesAhead {
   int64_t lines = 0;  // for each step
   int64_t done = 0;
 
-  SCANT_DETAIL_INLINE void step() {
-    for (int64_t i = 0; i < lines && rows != 0; ++i) {
+  SCANT_DETAIL_INLINE void step(int64_t steps = 1) {
+    for (int64_t i = 0; i < steps * lines && rows != 0; ++i) {
       prefetch(base, offset + done);
       done += cache_line;
       if (done < row_bytes) continue;
@@ -141,34 +146,47 @@ class ByteTileSums {
   F held_[Rows][byte_tile_vectors] = {};
 };
 
+// The cache lines that a step prefetches, so that those of a row of tiles cover the next rows of x.
+template <int Rows, int Halves>
+inline constexpr int64_t x_lines = ceil_div(int64_t{Rows} * Halves * lanes, 80);
+
+template <int Rows, int Halves>
+SCANT_DETAIL_INLINE void prefetch_x(const XBytes* x, int64_t& next) {
+  SCANT_DETAIL_UNROLL
+  for (int i = 0; i < x_lines<Rows, Halves>; ++i, next += cache_line) prefetch(x, next);
+}
+
+// Adds Quads quads from q on to the integer sums of a tile.
+template <class Math, int Quads, int Rows>
+SCANT_DETAIL_INLINE void add_quads(const BytePanel& panel, int64_t col, const XBytes* x, int64_t q,
+                                   I (&totals)[Rows][byte_tile_vectors]) {
+  const auto words = [](const uint32_t* quads) { return static_cast<const float*>(static_cast<const void*>(quads)); };
+  StridedPrefetch<false> none{};
+  micro_kernel<Math, Quads>({words(panel.quads[q] + col), byte_cols, words(x->quads + q), sizeof *x / 4, 1, Quads},
+                            none, totals);
+}
+
 // Adds a panel's first `cols` columns, times some rows of x, to sums that lie as [row][byte_cols]. A step takes Halves
 // half blocks. With LongRuns the weights' scales are applied once for each run, and otherwise in each step.
 template <class Math, int Halves, bool LongRuns, int Rows>
 SCANT_DETAIL_NOINLINE void byte_tile(const BytePanel& panel, int64_t cols, const XBytes* x, float* sums,
                                      CodesAhead& codes) {
-  const auto words = [](const uint32_t* quads) { return static_cast<const float*>(static_cast<const void*>(quads)); };
   const int64_t halves = panel.halves;
   const uint32_t run_ends = panel.run_ends;
   CodesAhead ahead = codes;
-  StridedPrefetch<false> no_prefetch{};
-  // The steps between them prefetch the next rows of x.
-  constexpr int64_t x_lines = ceil_div(int64_t{Rows} * Halves * lanes, 80);
   int64_t next_x = Rows * sizeof *x;
   for (int64_t col = 0; col < cols; col += byte_tile_vectors * lanes) {
     ByteTileSums<Rows> out(sums + col);
     for (int64_t h = 0; h < halves; h += Halves) {
       ahead.step();
-      SCANT_DETAIL_UNROLL
-      for (int i = 0; i < x_lines; ++i, next_x += cache_line) prefetch(x, next_x);
+      prefetch_x<Rows, Halves>(x, next_x);
       I totals[Rows][byte_tile_vectors];
       SCANT_DETAIL_UNROLL
       for (int r = 0; r < Rows; ++r) {
         SCANT_DETAIL_UNROLL
         for (I& total : totals[r]) total = splat_u32(x[r].starts[h]);
       }
-      micro_kernel<Math, 4 * Halves>(
-          {words(panel.quads[4 * h] + col), byte_cols, words(x->quads + 4 * h), sizeof *x / 4, 1, int64_t{4} * Halves},
-          no_prefetch, totals);
+      add_quads<Math, 4 * Halves>(panel, col, x, 4 * h, totals);
       const int64_t end = h + __builtin_ctz(run_ends >> h);
       const float* scales = panel.scales[end] + col;
       SCANT_DETAIL_UNROLL

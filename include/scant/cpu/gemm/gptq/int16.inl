@@ -76,6 +76,14 @@ class GptqBlock {
     for (int64_t col = 0; guarded && col < block.cols(); col += lanes) store(bounds() + col, F{});
   }
 
+  int64_t rows() const { return block_.rows(); }
+  int bits() const { return slab_.p.w.format.bits; }
+
+  template <class Span>
+  const Span* x(int64_t span_index) const {
+    return x_spans<Span>(slab_, span_index, block_.row);
+  }
+
   // The largest scale of each column so far.
   float* bounds() const { return memory_ + gptq_fixed_floats - max_gemv_block; }
 
@@ -139,5 +147,5 @@ class GptqBlock {
 template <class Span>
 constexpr MatmulKernel span_kernel(int64_t block_cols, decltype(MatmulKernel::multiply) multiply,
                                    decltype(MatmulKernel::pack) pack = pack_gptq_row<Span>) {
-  return {1, 4 * max_lanes, block_cols, block_cols, chunk / span_codes * sizeof(Span), pack, multiply};
+  return {1, max(gptq_strip, block_codes), block_cols, block_cols, chunk / span_codes * sizeof(Span), pack, multiply};
 }

@@ -5,14 +5,16 @@ inline constexpr int64_t strip_prefetch = 2048;
 // Strips need no wide blocks to be read in long stretches, and narrow ones even out threads of unequal speed.
 inline constexpr int64_t strip_block = 512;
 
-// Memory is faster with four streams than with one. So a tile of one strip, whose codes are wide enough for memory to
-// bound it, prefetches the next 64 KiB as four quarters at once.
-SCANT_DETAIL_INLINE void prefetch_in_quarters(const uint8_t* base, int64_t offset) {
-  constexpr int64_t quarter = 16384;
-  const auto place =
-      static_cast<int64_t>((reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)) % (4 * quarter));
-  const int64_t line = place / cache_line;
-  prefetch_far(base, offset - place + (4 + line % 4) * quarter + line / 4 * cache_line);
+// Memory is faster with several streams than with one. So a tile of one strip, as it reads some Bytes of a window,
+// prefetches as many of the next window, from each of its Parts.
+template <int64_t Parts, int64_t Bytes>
+SCANT_DETAIL_INLINE void prefetch_in_parts(const uint8_t* base, int64_t offset) {
+  constexpr int64_t part = 16384;
+  const uintptr_t place = (reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)) % (Parts * part);
+  const int64_t next = offset - static_cast<int64_t>(place - place / Parts) + Parts * part;
+  constexpr int64_t lines = Parts * ceil_div(Bytes / Parts, cache_line);
+  SCANT_DETAIL_UNROLL
+  for (int64_t i = 0; i < lines; ++i) prefetch_far(base, next + i % Parts * part + i / Parts * cache_line);
 }
 
 // A span of x with the group of each block. With Digits it holds the signed low bytes of x, and then the high ones.
@@ -48,31 +50,46 @@ struct StripDot {
   static constexpr bool digits = Vnni || (steps >= 2 && !on_neon);
   using Span = XStripSpan<digits>;
 
+  // Codes 4 q to 4 q + 3 of a vector of columns, as strip_parts() lays them out.
+  SCANT_DETAIL_INLINE static B load_quad(const uint8_t* words, int64_t q) {
+    const int64_t first = q * Bits;
+    const int64_t over = max(first % 8 + Bits - 8, 0);
+    const uint32_t low = ((1U << over) - 1) * 0x01010101U;
+    const I high = load<I>(words + first / 8 * 4 * strip_cols) >> static_cast<uint32_t>(first % 8 - over);
+    return as<B>((high & (((1U << Bits) - 1) * 0x01010101U ^ low)) |
+                 (load<I>(words + (first + Bits - 1) / 8 * 4 * strip_cols) & low));
+  }
+
+  // The vectors take turns, so that a broadcast word of x is done with before the next.
   SCANT_DETAIL_INLINE static void add(const WordRows& from, const Span& x, int64_t t, I (&sums)[tile_vectors][2]) {
     const uint32_t* values = x.pairs + t * (digits ? block_codes / 4 : block_codes / 2);
+    [[maybe_unused]] W products[tile_vectors][2] = {};
     SCANT_DETAIL_UNROLL
-    for (int64_t v = 0; v < tile_vectors; ++v) {
-      I words[Bits];
+    for (int64_t q = 0; q < block_codes / 4; ++q) {
       SCANT_DETAIL_UNROLL
-      for (int64_t j = 0; j < Bits; ++j) words[j] = load<I>(from.at(v * lanes) + j * 4 * strip_cols);
-      const GptqPairs<strip_kind(Bits), !digits> codes(words);
-      [[maybe_unused]] W products[2] = {};
-      SCANT_DETAIL_UNROLL
-      for (int i = 0; i < block_codes / 2; ++i) {
-        I& sum = sums[v][i % 2];
-        const uint32_t* word = values + (digits ? i / 2 + i % 2 * (span_codes / 4) : i);
-        if constexpr (Vnni) {
-          sum = dot_bytes(sum, codes.quad(i / 2), word);
-        } else if constexpr (digits) {
-          W& product = products[i % 2];
-          product = compiler_barrier(product + multiply_byte_pairs(codes.quad(i / 2), as<B>(splat_u32(*word))));
-          if ((i / 2 + 1) % steps != 0) continue;
-          sum += multiply_i16_pairs(product, W{} + 1);
-          product = W{};
-        } else if constexpr (on_neon) {
-          sum = dot_i16(sum, codes.pair(i), word);
-        } else {
-          sum = compiler_barrier(sum + multiply_i16_pairs(codes.pair(i), as<W>(splat_u32(*word))));
+      for (int64_t v = 0; v < tile_vectors; ++v) {
+        const B codes = load_quad(from.at(v * lanes), q);
+        SCANT_DETAIL_UNROLL
+        for (int64_t i = 0; i < 2; ++i) {
+          I& sum = sums[v][i];
+          const uint32_t* word = values + (digits ? q + i * (span_codes / 4) : 2 * q + i);
+          if constexpr (Vnni) {
+            sum = dot_bytes(sum, codes, word);
+          } else if constexpr (digits) {
+            W& product = products[v][i];
+            product = compiler_barrier(product + multiply_byte_pairs(codes, as<B>(splat_u32(*word))));
+            if ((q + 1) % steps != 0) continue;
+            sum += multiply_i16_pairs(product, W{} + 1);
+            product = W{};
+          } else {
+            const W both = in_dot_order(as<W>(codes));
+            const W pair = i == 0 ? both & 0xFFU : both >> 8U;
+            if constexpr (on_neon) {
+              sum = dot_i16(sum, pair, word);
+            } else {
+              sum = compiler_barrier(sum + multiply_i16_pairs(pair, as<W>(splat_u32(*word))));
+            }
+          }
         }
       }
     }
@@ -85,7 +102,7 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
   using Dot = StripDot<Bits, Vnni>;
   constexpr int64_t block_bytes = int64_t{Bits} * 4 * strip_cols;
   constexpr int64_t strips = ceil_div(gptq_strip, strip_cols);
-  constexpr bool in_quarters = strips == 1 && Bits > 4;
+  constexpr bool in_parts = strips == 1 && Bits > 2;  // 2 bits are bound by arithmetic
   const Matrix w = slab.p.w;  // a copy, since the compiler cannot know that no store reaches the original
   const int64_t blocks = ceil_div(stored_depth(w), block_codes);
   const int64_t size = size_of(w.format.scale);
@@ -107,11 +124,11 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
           // Near its end, a strip leads on to the one that takes its place.
           const int64_t ahead =
               offset + strip_prefetch + (offset + strip_prefetch < w.strip_step ? 0 : (strips - 1) * w.strip_step);
+          if constexpr (in_parts) prefetch_in_parts<(Bits > 5 ? 4 : 2), block_bytes>(top, offset);
           SCANT_DETAIL_UNROLL
           for (int64_t i = 0; i < block_bytes; i += cache_line) {
-            if constexpr (in_quarters) prefetch_in_quarters(top, offset + i);
             SCANT_DETAIL_UNROLL
-            for (int64_t s = 0; s < (in_quarters ? 0 : strips); ++s) prefetch_far(top, s * w.strip_step + ahead + i);
+            for (int64_t s = 0; s < (in_parts ? 0 : strips); ++s) prefetch_far(top, s * w.strip_step + ahead + i);
           }
           Dot::add({top + offset, 0, w.strip_step}, *x, t, totals);
           minus_sum -= static_cast<uint32_t>(x->sums[t]);
@@ -130,18 +147,24 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
   }
 }
 
+SCANT_DETAIL_NOINLINE inline void multiply_strips(const Slab& slab, const Block& block, uint8_t* scratch,
+                                                  void (*sweep)(const Slab&, const Block&, int64_t col, float* sums,
+                                                                float* bounds)) {
+  // Nothing has led on to a block's first strips.
+  const Matrix& w = slab.p.w;
+  for (int64_t col = 0; col < gptq_strip; col += strip_cols)
+    prefetch_bytes(block_words(w, 0, block.col + col), 0, strip_prefetch);
+  for (int64_t group = 0; group < min(w.sorted.groups, 32); ++group) prefetch_group(w, group, block.col, strip_cols);
+  const GptqBlock work(slab, block, scratch);
+  for (int64_t col = 0; col < block.cols(); col += gptq_strip)
+    sweep(slab, block, block.col + col, work.sums(col), work.bounds() + col);
+  work.write();
+}
+
 template <bool Vnni, int Bits = max_code_bits>
 struct GptqStripGemv {
   static void multiply(const Slab& slab, const Block& block, uint8_t* scratch) {
-    // Nothing has led on to a block's first strips.
-    const Matrix& w = slab.p.w;
-    for (int64_t col = 0; col < gptq_strip; col += strip_cols)
-      prefetch_bytes(block_words(w, 0, block.col + col), 0, strip_prefetch);
-    for (int64_t group = 0; group < min(w.sorted.groups, 32); ++group) prefetch_group(w, group, block.col, strip_cols);
-    const GptqBlock work(slab, block, scratch);
-    for (int64_t col = 0; col < block.cols(); col += gptq_strip)
-      sweep_strips<Bits, Vnni>(slab, block, block.col + col, work.sums(col), work.bounds() + col);
-    work.write();
+    multiply_strips(slab, block, scratch, sweep_strips<Bits, Vnni>);
   }
 
   static const MatmulKernel* kernel_for(const Matrix& w) {

@@ -73,9 +73,10 @@ struct GptqF32Math : F32Math {
   }
 };
 
-// Each iteration of a tile prefetches some of the next span's codes. In int16, where a tile is twice as quick, the
-// iterations of a span between them also prefetch the next tile's x and sums.
-template <bool Int16>
+// Each iteration of a tile prefetches some of the next span's codes. Where a tile is quick, the
+// iterations of a span between them also prefetch the next tile's x and sums. With plain AVX2 that costs more than it
+// saves.
+template <bool Int16, bool Quick>
 struct GptqPrefetch {
   Lookahead codes;
   const void* x;
@@ -85,7 +86,7 @@ struct GptqPrefetch {
   SCANT_DETAIL_INLINE void iteration(int64_t d) {
     if (Int16 || d % 4 == 0) codes.next_row();
     SCANT_DETAIL_UNROLL
-    for (int64_t i = 0; i < (Int16 ? 2 * cache_line : 0); i += cache_line) {
+    for (int64_t i = 0; i < (Quick ? 2 * cache_line : 0); i += cache_line) {
       prefetch(x, (first + d) * 32 + i);
       if (i == 0 || lanes == 16) prefetch(sums, (first + d) * (gptq_strip * 3 / 8) + i);
     }
@@ -100,7 +101,8 @@ SCANT_DETAIL_NOINLINE void gptq_tile(const float* panel, const typename Math::Sp
   constexpr int64_t steps = int16 ? 1 : 2;             // for each pair
   constexpr int chains = !int16 && Rows <= 2 ? 2 : 1;  // with fewer sums, each product would wait for the one before
   const auto* words = static_cast<const float*>(static_cast<const void*>(x));
-  GptqPrefetch<int16> prefetcher{next, x + Rows, sums + Rows * gptq_strip, first};
+  GptqPrefetch<int16, int16 && (registers == 32 || std::is_base_of_v<Int16Math<true>, Math>)> prefetcher{
+      next, x + Rows, sums + Rows * gptq_strip, first};
   typename Math::Sum totals[chains * Rows][tile_vectors] = {};
   micro_kernel<Math, 4 / steps, chains>(
       {panel + first * gptq_strip, gptq_strip / steps, words + first * steps, sizeof *x / 4, 1, (end - first) * steps},
@@ -125,12 +127,13 @@ SCANT_DETAIL_NOINLINE void gptq_tile(const float* panel, const typename Math::Sp
 // A decoded strip against all rows. The last two tiles split their rows evenly, so that none has fewer than 3 unless
 // the block does.
 template <class Math>
-SCANT_DETAIL_INLINE void gptq_tiles(const GptqBlock& work, const Segments& segments, int64_t col,
-                                    const typename Math::Span* x, int64_t rows, Lookahead next) {
+void gptq_tiles(const GptqBlock& work, const Segments& segments, int64_t span_index, int64_t col, Lookahead& next) {
   static constexpr decltype(&gptq_tile<Math, 1>) tiles[] = {gptq_tile<Math, 1>, gptq_tile<Math, 2>,
                                                             gptq_tile<Math, 3>, gptq_tile<Math, 4>,
                                                             gptq_tile<Math, 5>, gptq_tile<Math, gptq_tile_rows>};
   constexpr int64_t pairs = block_codes / 2;
+  const auto* x = work.x<typename Math::Span>(span_index);
+  const int64_t rows = work.rows();
   float* sums = work.sums(col);
   for (int64_t row = 0, height = 0; row < rows; row += height) {
     const int64_t left = rows - row;
@@ -140,11 +143,11 @@ SCANT_DETAIL_INLINE void gptq_tiles(const GptqBlock& work, const Segments& segme
                         work.scales(i) + col, sums + row * gptq_strip, next);
     }
   }
-  while (next.offset != next.end) next.next_row();
 }
 
-template <class Math>
-SCANT_DETAIL_NOINLINE void gptq_gemm_block(const Slab& slab, const Block& block, uint8_t* scratch) {
+using GptqTiles = void (*)(const GptqBlock&, const Segments&, int64_t span_index, int64_t col, Lookahead&);
+
+inline void gptq_gemm_block(GptqTiles tiles, const Slab& slab, const Block& block, uint8_t* scratch) {
   const Matrix& w = slab.p.w;
   const auto decode = strip_decoder_for(kind_of(w), std::make_integer_sequence<int, kinds_with_strips>());
   const int64_t span_step = span_blocks * w.format.bits * w.col_step;
@@ -165,31 +168,30 @@ SCANT_DETAIL_NOINLINE void gptq_gemm_block(const Slab& slab, const Block& block,
       // After its last span, a strip leads on to the one that takes its place in the next block.
       const bool leads_on = w.strip_step != 0 && (index + 1) * span_codes >= stored_depth(w);
       const int64_t ahead = leads_on ? block.cols() / strip_cols * w.strip_step : (index + 1) * span_step;
-      const Lookahead next{top.first, ahead, w.col_step, ahead + span_step, top.strip_step};
-      const auto* x = x_spans<typename Math::Span>(slab, index, block.row);
-      if constexpr (on_amx<Math>) {
-        Math::tiles(work, w.format.bits, segments, col, x, block.rows(), next);
-      } else {
-        gptq_tiles<Math>(work, segments, col, x, block.rows(), next);
-      }
+      Lookahead next{top.first, ahead, w.col_step, ahead + span_step, top.strip_step};
+      tiles(work, segments, index, col, next);
+      while (next.offset != next.end) next.next_row();
     }
   }
   work.write();
 }
 
 // Strips are read from end to end, a few at a time, so the sums of a few rows stay in L1.
-template <class Math>
-void gptq_gemm(const Slab& slab, const Block& block, uint8_t* scratch) {
+SCANT_DETAIL_NOINLINE inline void gptq_gemm(GptqTiles tiles, const Slab& slab, const Block& block, uint8_t* scratch) {
   const int64_t width = slab.p.w.strip_step != 0 && block.rows() <= gptq_wide_rows ? 4 * strip_cols : block.cols();
   for (int64_t col = block.col; col < block.col_end; col += width)
-    gptq_gemm_block<Math>(slab, {block.row, block.row_end, col, min(col + width, block.col_end)}, scratch);
+    gptq_gemm_block(tiles, slab, {block.row, block.row_end, col, min(col + width, block.col_end)}, scratch);
 }
 
 template <class Math, int64_t BlockCols>
 struct GptqGemm {
+  static void multiply(const Slab& slab, const Block& block, uint8_t* scratch) {
+    gptq_gemm(gptq_tiles<Math>, slab, block, scratch);
+  }
+
   static const MatmulKernel* kernel_for(const Matrix& w) {
-    static constexpr MatmulKernel kernel = span_kernel<typename Math::Span>(BlockCols, gptq_gemm<Math>);
-    static constexpr MatmulKernel on_strips = span_kernel<typename Math::Span>(gptq_tall_block, gptq_gemm<Math>);
+    static constexpr MatmulKernel kernel = span_kernel<typename Math::Span>(BlockCols, multiply);
+    static constexpr MatmulKernel on_strips = span_kernel<typename Math::Span>(gptq_tall_block, multiply);
     if (!has_block_groups(w)) return nullptr;
     return w.strip_step != 0 ? &on_strips : &kernel;
   }

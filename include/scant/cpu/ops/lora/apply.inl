@@ -32,7 +32,7 @@ inline void shrink_tiles(const LoraSlab& slab, const LoraTask& task, int64_t seg
       }
       for (int64_t j = 0; j < rank; j += tile_rows) {
         const float* strip = worker.panel + j * chunk;
-        tile_row_of<F32Math>(width(j) / lanes, strip, strip, {worker.left, worker.left, rows, pad_to(count, 4)},
+        tile_row_of<F32Math>(width(j) / lanes, strip, {strip}, {worker.left, worker.left, rows, pad_to(count, 4)},
                              worker.sums + first * rank + j * tile_cols);
       }
     }

@@ -59,7 +59,8 @@ class RightPanel {
       for (int64_t j = 0; j < rank_ && col < cols_; j += chunk) {
         const float* strip = worker_.panel + col * pad_to(rank_, lanes) + j * tile_rows;
         float* left = worker_.left + j * lora_task_rows + piece.row * chunk;
-        tile_row<F32Math, tile_vectors>(strip, strip, {left, left, tile_height, pad_to(min(chunk, rank_ - j), 4)}, to);
+        tile_row<F32Math, tile_vectors>(strip, {strip}, {left, left, tile_height, pad_to(min(chunk, rank_ - j), 4)},
+                                        to);
       }
     }
     writer.write({rows + piece.row, piece.rows(), piece.col, piece.cols(), sums, tile_height * tile_rows});
