@@ -45,18 +45,22 @@ TEST_P(LoraFuse, HoldsAcrossTileEdgesInBothLayoutsAndInPlace) {
   }
 }
 
-// CPUs with AVX512-BF16 have a kernel for the case where w, both factors and the result are bf16.
-TEST_P(LoraFuse, HoldsWithEverythingInBf16) {
-  const int64_t shapes[][3] = {{1, 1, 1}, {6, 64, 0}, {103, 65, 7}, {31, 128, 50}, {7, 4170, 9}, {1, 1024, 261}};
-  for (const auto& [out, in, rank] : shapes) {
-    const Grid w = random_values(DType::bf16, out, in, 1);
-    const TestAdapter adapter = bf16_adapter(in, rank, out);
-    const TestAdapter from_file = adapter.placed(Placement::transposed, Placement::transposed);
-    const Grid apart(DType::bf16, out, in, Placement::misaligned);
-    EXPECT_TRUE(is_fused(run_fuse(target(), w, from_file, apart, {-1.3F}), w, adapter, -1.3F));
-    for (const Placement layout : {Placement::row_gaps, Placement::transposed}) {
-      const Grid own = w.placed(layout);
-      EXPECT_TRUE(is_fused(run_fuse(target(), own, adapter, own), w, adapter));
+// CPUs have a kernel for a w and a result in f32, or in bf16 beside factors in bf16. Ranks of 128 and 256 fill its
+// panel.
+TEST_P(LoraFuse, HoldsWithBf16FactorsInAWeightOfBf16OrF32) {
+  const int64_t shapes[][3] = {{1, 1, 1},    {6, 64, 0},     {103, 65, 7},  {31, 128, 50},
+                               {7, 4170, 9}, {1, 1024, 128}, {1, 512, 256}, {1, 1024, 261}};
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    for (const auto& [out, in, rank] : shapes) {
+      const Grid w = random_values(dtype, out, in, 1);
+      const TestAdapter adapter = bf16_adapter(in, rank, out);
+      const TestAdapter from_file = adapter.placed(Placement::transposed, Placement::transposed);
+      const Grid apart(dtype, out, in, Placement::misaligned);
+      EXPECT_TRUE(is_fused(run_fuse(target(), w, from_file, apart, {-1.3F}), w, adapter, -1.3F));
+      for (const Placement layout : {Placement::row_gaps, Placement::transposed}) {
+        const Grid own = w.placed(layout);
+        EXPECT_TRUE(is_fused(run_fuse(target(), own, adapter, own), w, adapter));
+      }
     }
   }
 }

@@ -13,10 +13,13 @@ struct DenseFuse {
 
   int64_t rank() const { return right.rows; }
 
-  bool is_all_bf16() const {
-    const auto bf16 = [](const auto& m) { return m.format.element == DType::bf16; };
-    return bf16(w) && bf16(fused) && bf16(left) && bf16(right) && w.has_contiguous_rows() &&
+  bool has_plain_rows(DType element) const {
+    return w.format.element == element && fused.format.element == element && w.has_contiguous_rows() &&
            fused.has_contiguous_rows();
+  }
+
+  bool is_all_bf16() const {
+    return has_plain_rows(DType::bf16) && left.format.element == DType::bf16 && right.format.element == DType::bf16;
   }
 };
 
@@ -43,13 +46,15 @@ struct F32Fuse {
   }
 };
 
-// With everything in bf16, a word holds two neighbours along the rank, and one instruction makes both products.
-// A strip's vectors hold even and odd columns in turn, so that w is widened and narrowed with no shuffle.
-template <class Math>
-class Bf16Fuse {
+// Writes each tile straight from its accumulators, for a w of Size bytes: f32, or bf16 with factors in bf16. For bf16,
+// a strip's vectors hold even and odd columns in turn, so that w is widened and narrowed with no shuffle. With Bf16Math
+// a word holds two neighbours along the rank, and one instruction makes both products.
+template <class Math, int64_t Size>
+class DirectFuse {
  public:
   // The wider the panel, the longer each contiguous read of w.
   static int64_t panel_cols(int64_t rank) {
+    if constexpr (per_word == 1) return rank <= 128 ? 2 * lora_panel_cols : lora_panel_cols;
     const int64_t fitting = 2 * lora_fuse_panel_floats / pad_to(max(rank, 64), lanes) / tile_rows * tile_rows;
     return max(fitting, 2 * lora_panel_cols);
   }
@@ -68,21 +73,22 @@ class Bf16Fuse {
       const int64_t end = min(row + lora_task_rows, block.row_end);
       pack_rows(left, {row, end, 0, p.rank()}, worker.left);
       for (int64_t band = row; band < end; band += band_rows) {
-        add_band(
-            p, {band, min(band + band_rows, end), block.col, block.col_end},
-            {worker.left + (band - row) * stride_of(p), worker.panel, stride_of(p), pad_to(p.rank(), 8) / 2, p.scale});
+        add_band(p, {band, min(band + band_rows, end), block.col, block.col_end},
+                 {worker.left + (band - row) * left_step(stride_of(p)), worker.panel, stride_of(p),
+                  pad_to(p.rank(), 4 * per_word) / per_word, p.scale});
       }
     }
   }
 
  private:
+  static constexpr int64_t per_word = chunk / Math::depth;
   // A strip serves this many rows while it is in L1, and w is fetched this many columns ahead.
   static constexpr int64_t band_rows = 2 * tile_height;
   static constexpr int64_t ahead = 2 * tile_rows;
 
   // Sizes count words.
   struct Factors {
-    const float* left;   // [row][stride]
+    const float* left;   // [row][left_step()]
     const float* right;  // [strip][stride][tile_rows]
     int64_t stride;
     int64_t depth;
@@ -103,40 +109,49 @@ class Bf16Fuse {
     SCANT_DETAIL_INLINE void iteration(int64_t d) const {
       if (d >= 4 * tile_height) return;
       SCANT_DETAIL_UNROLL
-      for (int64_t i = 0; i < 2 * tile_rows; i += cache_line) {
+      for (int64_t i = 0; i < Size * tile_rows; i += cache_line) {
         prefetch_far(from, (down + (d >> 2)) * from_step + across + i);
         prefetch_far(to, (down + (d >> 2)) * to_step + across + i);
       }
     }
   };
 
-  static int64_t stride_of(const DenseFuse& p) { return pad_to(p.rank(), lanes) / 2; }
+  static int64_t stride_of(const DenseFuse& p) { return pad_to(p.rank(), lanes) / per_word; }
+  // With 16 registers, a step that is not a constant makes g++ spill sums.
+  static constexpr int64_t left_step(int64_t stride) { return per_word == 1 ? chunk : stride; }
 
-  SCANT_DETAIL_INLINE static Pair even_and_odd(const float* from) {
-    return split_even_odd({load<F>(from), load<F>(from + lanes)});
+  // Two vectors of f32, or for bf16 their even and their odd values.
+  SCANT_DETAIL_INLINE static Pair load_pair(const float* from) {
+    const Pair values{load<F>(from), load<F>(from + lanes)};
+    return Size == 2 ? split_even_odd(values) : values;
   }
 
   static void pack_strip(const FactorLines& right, const Block& block, float* transit, float* out) {
     const int64_t rank = pad_to(block.rows(), lanes);
     if (block.cols() < tile_rows) std::memset(transit, 0, static_cast<std::size_t>(4 * rank * tile_rows));
     pack_block(right, block, transit, tile_rows);
-    for (int64_t j = 0; j < rank; j += 2, transit += 2 * tile_rows) {
+    for (int64_t j = 0; j < rank; j += per_word, transit += per_word * tile_rows) {
       for (int64_t i = 0; i < tile_rows; i += 2 * lanes, out += 2 * lanes) {
-        const Pair low = even_and_odd(transit + i);
-        const Pair high = even_and_odd(transit + tile_rows + i);
-        store(out, bf16_pairs(low.low, high.low));
-        store(out + lanes, bf16_pairs(low.high, high.high));
+        const Pair low = load_pair(transit + i);
+        if constexpr (per_word == 1) {
+          store(out, low.low);
+          store(out + lanes, low.high);
+        } else {
+          const Pair high = load_pair(transit + tile_rows + i);
+          store(out, bf16_pairs(low.low, high.low));
+          store(out + lanes, bf16_pairs(low.high, high.high));
+        }
       }
     }
   }
 
   static void pack_rows(const FactorLines& left, const Block& block, float* out) {
-    const int64_t rank = pad_to(block.cols(), lanes);
+    const int64_t rank = left_step(pad_to(block.cols(), lanes));
     const int64_t rows = round_up(block.rows(), tile_height);
     std::memset(out + block.rows() * rank, 0, static_cast<std::size_t>(4 * (rows - block.rows()) * rank));
     pack_block(left, block, out, rank);
-    for (int64_t i = 0; i < rows * rank; i += 2 * lanes) {
-      const Pair values = even_and_odd(out + i);
+    for (int64_t i = 0; per_word == 2 && i < rows * rank; i += 2 * lanes) {
+      const Pair values = load_pair(out + i);
       store(out + i / 2, bf16_pairs(values.low, values.high));
     }
   }
@@ -146,22 +161,23 @@ class Bf16Fuse {
     for (int64_t col = band.col; col < band.col_end; col += tile_rows, f.right += f.stride * tile_rows) {
       const bool wraps = col + ahead >= band.col_end;
       f.left = left;
-      for (int64_t row = band.row; row < band.row_end; row += tile_height, f.left += tile_height * f.stride) {
+      for (int64_t row = band.row; row < band.row_end;
+           row += tile_height, f.left += tile_height * left_step(f.stride)) {
         if (row + tile_height > band.row_end || col + tile_rows > band.col_end) {
           add_ragged(p, f, {row, min(row + tile_height, band.row_end), col, min(col + tile_rows, band.col_end)});
           continue;
         }
-        add_tile(
-            f, {p.w.data + row * p.w.row_step + 2 * col, p.w.row_step, p.fused.data + row * p.fused.row_step + 2 * col,
-                p.fused.row_step, wraps ? band_rows : 0, 2 * (wraps ? ahead - band.cols() : ahead)});
+        add_tile(f, {p.w.data + row * p.w.row_step + Size * col, p.w.row_step,
+                     p.fused.data + row * p.fused.row_step + Size * col, p.fused.row_step, wraps ? band_rows : 0,
+                     Size * (wraps ? ahead - band.cols() : ahead)});
       }
     }
   }
 
   SCANT_DETAIL_NOINLINE static void add_ragged(const DenseFuse& p, const Factors& f, const Block& piece) {
-    constexpr int64_t step = 2 * tile_rows;
+    constexpr int64_t step = Size * tile_rows;
     uint8_t staging[tile_height * step] = {};
-    const auto bytes = static_cast<std::size_t>(2 * piece.cols());
+    const auto bytes = static_cast<std::size_t>(Size * piece.cols());
     for (int64_t r = 0; r < piece.rows(); ++r) std::memcpy(staging + r * step, p.w.at(piece.row + r, piece.col), bytes);
     add_tile(f, {staging, step, staging, step, 0, 0});
     for (int64_t r = 0; r < piece.rows(); ++r)
@@ -170,9 +186,17 @@ class Bf16Fuse {
 
   SCANT_DETAIL_NOINLINE static void add_tile(const Factors& f, const Tile& tile) {
     F sums[tile_height][tile_vectors] = {};
-    if (f.depth != 0) micro_kernel<Math, 4>({f.right, tile_rows, f.left, f.stride, 1, f.depth}, tile, sums);
+    if (f.depth != 0) micro_kernel<Math, 4>({f.right, tile_rows, f.left, left_step(f.stride), 1, f.depth}, tile, sums);
     for (int64_t d = f.depth; d < 4 * tile_height; d += 4) tile.iteration(d);
-    write_tile(sums, floats(f.scale), tile.from, tile.from_step, tile.to, tile.to_step);
+    F kept[tile_height][tile_vectors];
+    SCANT_DETAIL_UNROLL
+    for (int64_t r = 0; r < tile_height; ++r) {
+      SCANT_DETAIL_UNROLL
+      for (int64_t v = 0; v < tile_vectors; ++v) kept[r][v] = sums[r][v];
+    }
+    // Rounding needs registers too, and g++ would free them by keeping sums in memory during the products.
+    if constexpr (Size == 2 && registers == 16) __asm__("" : "+m"(kept));
+    write_tile(kept, floats(f.scale), tile.from, tile.from_step, tile.to, tile.to_step);
   }
 
   SCANT_DETAIL_INLINE static void write_tile(const F (&sums)[tile_height][tile_vectors], F scale, const uint8_t* from,
@@ -180,9 +204,14 @@ class Bf16Fuse {
     SCANT_DETAIL_UNROLL
     for (int64_t r = 0; r < tile_height; ++r) {
       SCANT_DETAIL_UNROLL
-      for (int64_t v = 0; v < tile_vectors; v += 2) {
-        write_bf16_pairs(sums[r][v], sums[r][v + 1], scale, from + r * from_step + 2 * lanes * v,
-                         to + r * to_step + 2 * lanes * v);
+      for (int64_t v = 0; v < tile_vectors; v += 4 / Size) {
+        const uint8_t* addend = from + r * from_step + Size * lanes * v;
+        uint8_t* out = to + r * to_step + Size * lanes * v;
+        if constexpr (Size == 2) {
+          write_bf16_pairs(sums[r][v], sums[r][v + 1], scale, addend, out);
+        } else {
+          store(out, output_value(sums[r][v], scale, load<F>(addend)));
+        }
       }
     }
   }
@@ -215,8 +244,12 @@ Status fuse(const ContextState& state, const LoraFuseProblem& p, uint8_t* scratc
                                 ? DenseFuse{transposed(p.w), transposed(p.fused), a, b, p.slot.scale}
                                 : DenseFuse{p.w, p.fused, transposed(b), transposed(a), p.slot.scale};
   auto* kernel = fuse_blocks<F32Fuse>;
-  if constexpr (has_features(Features, cpu_bf16_dot)) {
-    if (by_rows.is_all_bf16()) kernel = fuse_blocks<Bf16Fuse<Bf16Math>>;
+  if constexpr (has_features(Features, cpu_simd)) {
+    using Math = std::conditional_t<has_features(Features, cpu_bf16_dot), Bf16Math, F32Math>;
+    const bool is_short = by_rows.rank() <= chunk;  // F32Math's rows of `left` are a chunk long
+    if (by_rows.is_all_bf16() && (is_short || has_features(Features, cpu_bf16_dot)))
+      kernel = fuse_blocks<DirectFuse<Math, 2>>;
+    if (by_rows.has_plain_rows(DType::f32) && is_short) kernel = fuse_blocks<DirectFuse<F32Math, 4>>;
   }
   if (p.w.cols != 0) kernel(state.executor(), by_rows, scratch);
   fuse_bias(p);

@@ -16,7 +16,7 @@ inline constexpr int64_t lora_tile_threshold = 5;
 // The most rows in a task, and the most columns in a packed panel of B.
 inline constexpr int64_t lora_task_rows = 96;
 inline constexpr int64_t lora_panel_cols = 512;
-// In a fuse, the panel has at least 512 KiB, which is half of L2 on the CPUs that take the BF16 kernel.
+// In a fuse, the panel has at least 512 KiB, which is half of L2 on the CPUs that have BF16.
 inline constexpr int64_t lora_fuse_panel_floats = int64_t{1} << 17;
 // With few tasks, x A is cut along K into at most this many parts, so that every thread has work.
 inline constexpr int64_t lora_segments = 4;
