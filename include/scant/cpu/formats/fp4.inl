@@ -110,7 +110,7 @@ struct Fp4Scales {
   // The same for `lanes` pairs of scales: the first of each, and the second.
   SCANT_DETAIL_INLINE static Pair load_pairs(const uint8_t* from) {
     if constexpr (block == 16) {
-      return split_even_odd(widen_f16(E4m3Decoder::restore_nan(E4m3Decoder::to_f16(load_i8_as_i16(from) << 7U))));
+      return split_even_odd(widen_f16(E4m3Decoder::load_as_f16(from)));
     } else {
       return {e8m0_or_infinity(load_u16_as_u32(from) & 0xFFU), e8m0_or_infinity(load_u16_as_u32(from) >> 8U)};
     }

@@ -93,9 +93,11 @@ class SlabGrid {
         across_(ceil_div(slab.p.w.rows, slab.fits_in_cache() ? kernel.cached_block_cols : kernel.block_cols)) {
     if (workers == 1) return;
     const bool is_alone = share == 1;
+    // Codes that lie [K, N] are read in long stretches only by wide blocks. Others even out threads of unequal speed.
+    const bool is_streamed = slab.p.w.format.transposed ? slab.p.w.strip_step != 0 : slab.p.w.has_contiguous_rows();
     // Cutting across x repeats the decoding, and cutting finer along w repeats the reading of x.
-    int64_t wanted = kernel.block_cols == max_gemv_block ? workers : int64_t{4} * workers;
-    if (!is_alone) wanted = static_cast<int64_t>(share * 12 * workers) + 1;
+    int64_t wanted = kernel.block_cols == max_gemv_block && !is_streamed ? workers : int64_t{4} * workers;
+    if (!is_alone) wanted = static_cast<int64_t>(share * (slab.rows <= max_gemv_rows ? 4 : 12) * workers) + 1;
     // A block starts with cold prefetches, so it should last some microseconds too.
     wanted = min(wanted, max(threads_worth(slab) / 8, is_alone ? workers : 1));
     down_ = min(ceil_div(wanted, across_), max(slab.rows / 128, 1));

@@ -215,8 +215,8 @@ struct Gemv {
   static const MatmulKernel* kernel_for(const Matrix& w) {
     static constexpr MatmulKernel kernel{1,
                                          Dot::rounds ? gemv_guard_step : streams,
-                                         4 * gemv_block,
-                                         4 * gemv_block,
+                                         max_gemv_block,
+                                         max_gemv_block,
                                          Dot::packed_bytes_per_chunk,
                                          Dot::pack,
                                          multiply};

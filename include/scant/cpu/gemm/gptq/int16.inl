@@ -147,5 +147,5 @@ class GptqBlock {
 template <class Span>
 constexpr MatmulKernel span_kernel(int64_t block_cols, decltype(MatmulKernel::multiply) multiply,
                                    decltype(MatmulKernel::pack) pack = pack_gptq_row<Span>) {
-  return {1, max(gptq_strip, block_codes), block_cols, block_cols, chunk / span_codes * sizeof(Span), pack, multiply};
+  return {1, 4 * max_lanes, block_cols, block_cols, chunk / span_codes * sizeof(Span), pack, multiply};
 }

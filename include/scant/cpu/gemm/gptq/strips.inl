@@ -2,14 +2,13 @@
 // shift and a mask give four codes as bytes, whatever their width.
 
 inline constexpr int64_t strip_prefetch = 2048;
-// Strips need no wide blocks to be read in long stretches, and narrow ones even out threads of unequal speed.
-inline constexpr int64_t strip_block = 512;
+inline constexpr int64_t prefetch_part = 16384;
 
 // Memory is faster with several streams than with one. So a tile of one strip, as it reads some Bytes of a window,
 // prefetches as many of the next window, from each of its Parts.
 template <int64_t Parts, int64_t Bytes>
 SCANT_DETAIL_INLINE void prefetch_in_parts(const uint8_t* base, int64_t offset) {
-  constexpr int64_t part = 16384;
+  constexpr int64_t part = prefetch_part;
   const uintptr_t place = (reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)) % (Parts * part);
   const int64_t next = offset - static_cast<int64_t>(place - place / Parts) + Parts * part;
   constexpr int64_t lines = Parts * ceil_div(Bytes / Parts, cache_line);
@@ -103,9 +102,14 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
   constexpr int64_t block_bytes = int64_t{Bits} * 4 * strip_cols;
   constexpr int64_t strips = ceil_div(gptq_strip, strip_cols);
   constexpr bool in_parts = strips == 1 && Bits > 2;  // 2 bits are bound by arithmetic
+  constexpr int64_t parts = Bits > 5 ? 4 : 2;
   const Matrix w = slab.p.w;  // a copy, since the compiler cannot know that no store reaches the original
   const int64_t blocks = ceil_div(stored_depth(w), block_codes);
   const int64_t size = size_of(w.format.scale);
+  // What lies past the block is likely another thread's, so the last strips prefetch their own window instead.
+  constexpr int64_t window = parts * prefetch_part;
+  const int64_t back =
+      (block.col_end - col) / strip_cols * w.strip_step - w.strip_step / 2 < window * 3 / 4 ? window : 0;
   const uint8_t* top = block_words(w, 0, col);
   for (int64_t first = 0; first < blocks; first += span_blocks) {
     const int64_t count = min(span_blocks, blocks - first);
@@ -124,7 +128,7 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
           // Near its end, a strip leads on to the one that takes its place.
           const int64_t ahead =
               offset + strip_prefetch + (offset + strip_prefetch < w.strip_step ? 0 : (strips - 1) * w.strip_step);
-          if constexpr (in_parts) prefetch_in_parts<(Bits > 5 ? 4 : 2), block_bytes>(top, offset);
+          if constexpr (in_parts) prefetch_in_parts<parts, block_bytes>(top, offset - back);
           SCANT_DETAIL_UNROLL
           for (int64_t i = 0; i < block_bytes; i += cache_line) {
             SCANT_DETAIL_UNROLL
@@ -170,7 +174,7 @@ struct GptqStripGemv {
   static const MatmulKernel* kernel_for(const Matrix& w) {
     using Dot = StripDot<Bits, Vnni>;
     static constexpr MatmulKernel kernel =
-        span_kernel<typename Dot::Span>(strip_block, multiply, pack_strip_row<Dot::digits>);
+        span_kernel<typename Dot::Span>(max_gemv_block, multiply, pack_strip_row<Dot::digits>);
     if constexpr (Bits > min_code_bits) {
       if (w.format.bits < Bits) return GptqStripGemv<Vnni, Bits - 1>::kernel_for(w);
     }
