@@ -28,7 +28,7 @@ SCANT_DETAIL_NOINLINE void run_tile(const BytePanel& panel, int64_t col, const X
       if constexpr (registers == 16) __asm__("" : "+m"(run));  // the totals take all the registers
       SCANT_DETAIL_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        const W multiple = as<W>(splat_u32(read<uint32_t>(multiples + r * sizeof *x / 4)));
+        const W multiple = as<W>(splat_u32(read<uint32_t>(multiples + r * int64_t{sizeof *x / 4})));
         SCANT_DETAIL_UNROLL
         for (int v = 0; v < byte_tile_vectors; ++v) run[r][v] += multiply_i16_pairs(as<W>(totals[r][v]), multiple);
       }
