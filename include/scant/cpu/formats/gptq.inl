@@ -51,7 +51,8 @@ SCANT_DETAIL_NOINLINE inline void load_zeros(const Matrix& w, int64_t group, int
 inline void load_group_scales(const Matrix& w, int64_t group, int64_t col, int64_t cols, float* out) {
   if (const int64_t size = size_of(w.format.scale); w.scale_row_step == size && cols % float_step == 0) {
     const uint8_t* from = w.scale + group * w.scale_col_step + col * size;
-    for (int64_t i = 0; i < cols; i += lanes) store(out + i, widen_vector(w.format.scale, from + i * size));
+    const DType type = w.format.scale;  // a copy, which no store can change
+    for (int64_t i = 0; i < cols; i += lanes) store(out + i, widen_vector(type, from + i * size));
     return;
   }
   const Matrix scales{w.scale + group * w.scale_col_step, 1, w.rows, 0, w.scale_row_step, unscaled(w.format.scale)};

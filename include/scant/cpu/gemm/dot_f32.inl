@@ -12,6 +12,7 @@ struct FloatDot {
   static constexpr auto pack = pack_f32_row;
   static constexpr bool rounds = false;
   static constexpr auto together = streams_together;
+  static constexpr DotSteps::Accumulate single() { return nullptr; }
   static constexpr int64_t step = 2 * lanes;
   static constexpr int64_t size = Decoder::bits / 8;
 

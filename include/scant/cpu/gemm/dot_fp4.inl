@@ -188,6 +188,12 @@ struct Fp4Dot {
     return registers == 16 ? 2 : streams_together(rows);
   }
 
+  // A Zen 5 reads one stream of codes and one of scales an eighth faster than four of each.
+  static constexpr DotSteps::Accumulate single() {
+    if constexpr (lanes == 16 && rounds) return accumulate<1, 1>;
+    return nullptr;
+  }
+
   static bool reads(const Matrix& w) { return w.format.block_cols == BlockLength && can_stream(w); }
 
   SCANT_DETAIL_INLINE static B look(I nibbles) {
@@ -238,6 +244,7 @@ struct Fp4Dot {
   template <int Rows, int Streams>
   static void accumulate(GemvBlock& work, int64_t row, int64_t first, int64_t end) {
     constexpr int batch = Rows == 1 ? Streams : (Rows == 2 && !on_neon && Streams > 1 ? 2 : 1);
+    constexpr bool is_single = Rows == 1 && Streams == 1;
     const int64_t x_step = work.slab.packed_row_bytes / static_cast<int64_t>(sizeof(Step));
     const Step* x_start = fp4_steps_at<Math>(work.slab.packed_row(row));
     const int64_t bytes = work.whole / 2;
@@ -250,7 +257,7 @@ struct Fp4Dot {
       for (int s = 0; s < Streams; ++s) {
         from.codes[s] = work.codes[c + s * each];
         from.scales[s] = work.scales[c + s * each];
-        if (from.quad_step == 4)
+        if (!is_single && from.quad_step == 4)
           prefetch_bytes<3>(from.scales[s], stream_lead / (BlockLength / 2) + cache_line, 2 * bytes / BlockLength);
       }
       from.ahead = work.ahead(c);
@@ -262,6 +269,7 @@ struct Fp4Dot {
         for (int i = 0; i < Scales::quads; ++i) {
           if (from.quad_step != 4) prefetch(from.scales[0], quad + i * from.quad_step + cache_line);
         }
+        if constexpr (is_single) prefetch(from.scales[0], quad + single_lead / (BlockLength / 2));
         SCANT_DETAIL_UNROLL
         for (int s = 0; s < Streams; s += batch) add_step<batch>(s, from, at, quad, x, x_step, totals);
         if (Scales::steps == 1 || (at & fp4_step / 2) != 0) quad += Scales::quads * from.quad_step;

@@ -21,6 +21,7 @@ struct Fp8Dot {
   static constexpr auto pack = pack_even_odd_row;
   static constexpr bool rounds = false;
   static constexpr auto together = streams_together;
+  static constexpr DotSteps::Accumulate single() { return nullptr; }
   static constexpr int64_t step = 128;
   static constexpr int64_t slots = step / vector_bytes;
 

@@ -9,6 +9,10 @@ inline constexpr int streams = 4;
 inline constexpr int64_t prefetch_distance = 1024;
 // How far a stream prefetches. At half of this a Zen 5 reads 5% slower.
 inline constexpr int64_t stream_lead = 2 * prefetch_distance;
+// A Dot may take its streams one after another, and so read a single one. It then prefetches this far, and reads all of
+// the packed x for each row of w, so that must stay in L1.
+inline constexpr int64_t single_lead = streams * stream_lead;
+inline constexpr int64_t single_x_bytes = int64_t{24} * 1024;
 // With 32 rows to a stream, the four share their cache lines of swizzled scales.
 inline constexpr int64_t gemv_block = 128;
 // The rows of w whose bounds the guard gets together.
@@ -58,12 +62,13 @@ struct GemvBlock {
 
   // Where rows are short, a stream is too, and starting one cold would cost a quarter of its time. So its last rows
   // prefetch the first of the same stream in the next block, which is taken to be as wide.
-  void aim_prefetches(bool has_next) {
+  void aim_prefetches(bool is_single, bool has_next) {
     const int64_t step = slab.p.w.row_step;
-    if (step <= 0 || step > 2 * stream_lead) return;
-    lead_rows = min(ceil_div(stream_lead, step), stream_rows);
+    lead = is_single ? single_lead : stream_lead;
+    if (step <= 0 || step > 2 * lead) return;
+    lead_rows = min(ceil_div(lead, step), is_single ? gemv_block : stream_rows);
     lead = lead_rows * step;
-    jump = has_next ? (block.cols() - stream_rows) * step : 0;
+    jump = has_next && !is_single ? (block.cols() - stream_rows) * step : 0;
   }
 
   // What a stream prefetches while the first one in an accumulate() reads row c.
@@ -135,7 +140,8 @@ struct DotSteps {
   int64_t step;
   // These two go by the number of rows of x.
   Accumulate accumulate[3];
-  int together[3];  // the streams that it reads at once
+  int together[3];    // the streams that it reads at once
+  Accumulate single;  // for one row of x; may be null
   void (*finish)(GemvBlock&, int64_t row, float* sums);
 };
 
@@ -143,15 +149,15 @@ struct DotSteps {
 constexpr int streams_together(int rows) { return rows <= 2 || (registers == 32 && !on_neon) ? streams : streams / 2; }
 
 // What no stream prefetches in time: its own start, unless the block before has, and the scales.
-inline void prefetch_starts(const GemvBlock& work, bool is_first) {
+inline void prefetch_starts(const GemvBlock& work, int64_t count, bool is_first) {
   const Matrix& w = work.slab.p.w;
   const int64_t cols = work.block.cols();
   const int64_t bytes = is_first || work.lead_rows == 0 ? work.lead : 0;
   for (int64_t i = 0; i < bytes; i += cache_line) {
-    for (int64_t s = 0; s < streams; ++s) prefetch(work.codes[s * work.stream_rows], i);
+    for (int64_t s = 0; s < count; ++s) prefetch(work.codes[s * work.stream_rows], i);
   }
   if (w.format.scaling == Scaling::row) prefetch_bytes<3>(w.scale_at(work.block.col, 0), 0, 4 * cols + cache_line);
-  for (int64_t s = 0; w.format.block_cols != 0 && s < streams; ++s) {
+  for (int64_t s = 0; w.format.block_cols != 0 && s < count; ++s) {
     if (is_first) prefetch_bytes<3>(work.scales[s * work.stream_rows], 0, 4 * cache_line);
     prefetch_bytes(work.scales[s * work.stream_rows], (cols / w.format.block_rows) * w.scale_row_step, 4 * cache_line);
   }
@@ -162,13 +168,16 @@ SCANT_DETAIL_INLINE void gemv_block_of(const DotSteps& dot, const Slab& slab, co
   const Matrix& w = slab.p.w;
   float* sums = floats_at(scratch) + gemv_block;
   GemvBlock work(slab, block, dot.step, sums + gemv_block);
+  const bool is_single = dot.single != nullptr && block.rows() == 1 && w.format.swizzle == Swizzle::none &&
+                         slab.packed_row_bytes <= single_x_bytes;
   if (work.whole != 0) {
-    work.aim_prefetches(block.col_end < all.col_end);
-    prefetch_starts(work, block.col == all.col);
+    work.aim_prefetches(is_single, block.col_end < all.col_end);
+    prefetch_starts(work, is_single ? 1 : streams, block.col == all.col);
   }
+  if (work.whole != 0 && is_single) dot.single(work, block.row, 0, streams * work.stream_rows);
   // Rows of w that meet x in several turns are taken a few at a time, so that they stay in L1.
   const int64_t batch = block.rows() <= 3 ? gemv_block : max(4096 / stored_bytes(w.format.element, w.cols), 1);
-  for (int64_t first = 0; work.whole != 0 && first < work.stream_rows; first += batch) {
+  for (int64_t first = 0; work.whole != 0 && !is_single && first < work.stream_rows; first += batch) {
     const int64_t end = min(first + batch, work.stream_rows);
     for (int64_t row = block.row, rows = 0; row < block.row_end; row += rows) {
       rows = block.row_end - row == 4 ? 2 : min(block.row_end - row, 3);
@@ -208,6 +217,7 @@ struct Gemv {
         {Dot::template accumulate<1, Dot::together(1)>, Dot::template accumulate<2, Dot::together(2)>,
          Dot::template accumulate<3, Dot::together(3)>},
         {Dot::together(1), Dot::together(2), Dot::together(3)},
+        Dot::single(),
         Dot::finish};
     gemv(steps, slab, block, scratch);
   }

@@ -50,7 +50,7 @@ struct Fp8Panel {
       for (int64_t j = 0; j < blocks; ++j) {
         B largest{};
         SCANT_DETAIL_UNROLL
-        for (int64_t i = 0; i < (blocks == 1 ? Length : BlockLength); i += vector_bytes)
+        for (int64_t i = 0; i < Length / blocks; i += vector_bytes)
           largest = larger(largest, load<B>(codes + j * BlockLength + i) & 0x7F);
         scales[j] = blocks == 1 ? 1.0F : read<float>(quads + j * quad_step);
         sizes = larger(sizes, magnitudes(largest_in_lanes(largest) * scales[j]));

@@ -1,11 +1,14 @@
-// The GEMV of a GPTQ layer that repack() has cut into strips. It reads a few strips at once from end to end, and a
-// shift and a mask give four codes as bytes, whatever their width.
+// The GEMV of a GPTQ layer that repack() has cut into strips. It reads one strip after another, and a shift and a mask
+// give four codes as bytes, whatever their width.
 
-inline constexpr int64_t strip_prefetch = 2048;
+inline constexpr int64_t strip_vectors = ceil_div(strip_cols, lanes);
+// With one vector and one chain of sums, each product would wait for the one before.
+inline constexpr int64_t strip_chains = strip_vectors == 1 ? 2 : 1;
+inline constexpr int64_t strip_prefetch = lanes == 16 ? 8192 : 2048;
 inline constexpr int64_t prefetch_part = 16384;
 
-// Memory is faster with several streams than with one. So a tile of one strip, as it reads some Bytes of a window,
-// prefetches as many of the next window, from each of its Parts.
+// A Zen 5 reads one stream fastest, but a Zen 3 several. So without AVX-512 a sweep, as it reads some Bytes of a
+// window, prefetches as many of the next window, from each of its Parts.
 template <int64_t Parts, int64_t Bytes>
 SCANT_DETAIL_INLINE void prefetch_in_parts(const uint8_t* base, int64_t offset) {
   constexpr int64_t part = prefetch_part;
@@ -41,7 +44,7 @@ void pack_strip_row(const Slab& slab, int64_t row, uint8_t* scratch) {
   }
 }
 
-// Adds one block of a tile's columns, times x, to two sums for each vector.
+// Adds one block of a strip, times x, to two sums for each vector.
 template <int Bits, bool Vnni>
 struct StripDot {
   // With no VNNI, products of bytes are summed in 16 bits, which hold this many. Fewer than 2 would gain nothing.
@@ -60,17 +63,18 @@ struct StripDot {
   }
 
   // The vectors take turns, so that a broadcast word of x is done with before the next.
-  SCANT_DETAIL_INLINE static void add(const WordRows& from, const Span& x, int64_t t, I (&sums)[tile_vectors][2]) {
+  SCANT_DETAIL_INLINE static void add(const WordRows& from, const Span& x, int64_t t,
+                                      I (&sums)[strip_vectors * strip_chains][2]) {
     const uint32_t* values = x.pairs + t * (digits ? block_codes / 4 : block_codes / 2);
-    [[maybe_unused]] W products[tile_vectors][2] = {};
+    [[maybe_unused]] W products[strip_vectors][2] = {};
     SCANT_DETAIL_UNROLL
     for (int64_t q = 0; q < block_codes / 4; ++q) {
       SCANT_DETAIL_UNROLL
-      for (int64_t v = 0; v < tile_vectors; ++v) {
+      for (int64_t v = 0; v < strip_vectors; ++v) {
         const B codes = load_quad(from.at(v * lanes), q);
         SCANT_DETAIL_UNROLL
         for (int64_t i = 0; i < 2; ++i) {
-          I& sum = sums[v][i];
+          I& sum = sums[v + q % strip_chains][i];
           const uint32_t* word = values + (digits ? q + i * (span_codes / 4) : 2 * q + i);
           if constexpr (Vnni) {
             sum = dot_bytes(sum, codes, word);
@@ -95,13 +99,12 @@ struct StripDot {
   }
 };
 
-// All of K for the tile's columns from `col`, and up to gptq_gemv_rows rows of x.
+// All of K for the strip from `col`, and up to gptq_gemv_rows rows of x.
 template <int Bits, bool Vnni>
 SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, int64_t col, float* sums, float* bounds) {
   using Dot = StripDot<Bits, Vnni>;
   constexpr int64_t block_bytes = int64_t{Bits} * 4 * strip_cols;
-  constexpr int64_t strips = ceil_div(gptq_strip, strip_cols);
-  constexpr bool in_parts = strips == 1 && Bits > 2;  // 2 bits are bound by arithmetic
+  constexpr bool in_parts = lanes != 16 && Bits > 2;  // 2 bits are bound by arithmetic
   constexpr int64_t parts = Bits > 5 ? 4 : 2;
   const Matrix w = slab.p.w;  // a copy, since the compiler cannot know that no store reaches the original
   const int64_t blocks = ceil_div(stored_depth(w), block_codes);
@@ -120,25 +123,22 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
         const uint8_t* zeros = w.zeros + group * w.zeros_group_step + col;
         const uint8_t* scales = w.scale + group * w.scale_col_step + col * size;
         prefetch_far(zeros, 4 * strip_cols);
-        prefetch_bytes(scales, 4 * strip_cols * size, gptq_strip * size);
-        I totals[tile_vectors][2] = {};
+        prefetch_far(scales, 4 * strip_cols * size);
+        I totals[strip_vectors * strip_chains][2] = {};
         uint32_t minus_sum = 0;
         do {
           const int64_t offset = (first + t) * block_bytes;
-          // Near its end, a strip leads on to the one that takes its place.
-          const int64_t ahead =
-              offset + strip_prefetch + (offset + strip_prefetch < w.strip_step ? 0 : (strips - 1) * w.strip_step);
           if constexpr (in_parts) prefetch_in_parts<parts, block_bytes>(top, offset - back);
           SCANT_DETAIL_UNROLL
-          for (int64_t i = 0; i < block_bytes; i += cache_line) {
-            SCANT_DETAIL_UNROLL
-            for (int64_t s = 0; s < (in_parts ? 0 : strips); ++s) prefetch_far(top, s * w.strip_step + ahead + i);
-          }
+          for (int64_t i = 0; !in_parts && i < block_bytes; i += cache_line)
+            prefetch<lanes == 16 ? 3 : 2>(top, offset + strip_prefetch + i);
           Dot::add({top + offset, 0, w.strip_step}, *x, t, totals);
           minus_sum -= static_cast<uint32_t>(x->sums[t]);
         } while (++t < count && x->groups[t] == group);
         SCANT_DETAIL_UNROLL
-        for (int64_t v = 0; v < tile_vectors; ++v) {
+        for (int64_t i = 2; i < 2 * strip_chains; ++i) totals[0][i % 2] += totals[i / 2][i % 2];
+        SCANT_DETAIL_UNROLL
+        for (int64_t v = 0; v < strip_vectors; ++v) {
           const I total =
               totals[v][0] + (totals[v][1] << (Dot::digits ? 8U : 0U)) + load_u8_as_u32(zeros + v * lanes) * minus_sum;
           const F scale = widen_vector(w.format.scale, scales + v * lanes * size);
@@ -154,13 +154,12 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
 SCANT_DETAIL_NOINLINE inline void multiply_strips(const Slab& slab, const Block& block, uint8_t* scratch,
                                                   void (*sweep)(const Slab&, const Block&, int64_t col, float* sums,
                                                                 float* bounds)) {
-  // Nothing has led on to a block's first strips.
+  // Nothing has led on to a block's first strip.
   const Matrix& w = slab.p.w;
-  for (int64_t col = 0; col < gptq_strip; col += strip_cols)
-    prefetch_bytes(block_words(w, 0, block.col + col), 0, strip_prefetch);
+  prefetch_bytes(block_words(w, 0, block.col), 0, strip_prefetch);
   for (int64_t group = 0; group < min(w.sorted.groups, 32); ++group) prefetch_group(w, group, block.col, strip_cols);
   const GptqBlock work(slab, block, scratch);
-  for (int64_t col = 0; col < block.cols(); col += gptq_strip)
+  for (int64_t col = 0; col < block.cols(); col += strip_cols)
     sweep(slab, block, block.col + col, work.sums(col), work.bounds() + col);
   work.write();
 }
