@@ -63,9 +63,11 @@ class RowWords {
 struct RowSource {
   static bool reads(const Matrix& w) { return can_stream(w); }
 
+  // Rows need not start a cache line. A chunk then ends in one line more, and the chunk before has read its first.
   static CodesAhead ahead(const Matrix& w, int64_t row, int64_t k) {
     const DType element = w.format.element;
-    return {w.data, row * w.row_step + stored_bytes(element, k), w.row_step, byte_cols, stored_bytes(element, chunk)};
+    const int64_t first = row * w.row_step + stored_bytes(element, k) + (k != 0 ? cache_line - 1 : 0);
+    return {w.data, first, w.row_step, byte_cols, stored_bytes(element, chunk) + (k != 0 ? 0 : cache_line)};
   }
 
   // From a panel's scales to those of the next rows, or 0 where an earlier chunk has prefetched their cache lines.
