@@ -63,7 +63,7 @@ struct StripDot {
   }
 
   // The vectors take turns, so that a broadcast word of x is done with before the next.
-  SCANT_DETAIL_INLINE static void add(const WordRows& from, const Span& x, int64_t t,
+  SCANT_DETAIL_INLINE static void add(const uint8_t* words, const Span& x, int64_t t,
                                       I (&sums)[strip_vectors * strip_chains][2]) {
     const uint32_t* values = x.pairs + t * (digits ? block_codes / 4 : block_codes / 2);
     [[maybe_unused]] W products[strip_vectors][2] = {};
@@ -71,7 +71,7 @@ struct StripDot {
     for (int64_t q = 0; q < block_codes / 4; ++q) {
       SCANT_DETAIL_UNROLL
       for (int64_t v = 0; v < strip_vectors; ++v) {
-        const B codes = load_quad(from.at(v * lanes), q);
+        const B codes = load_quad(words + v * vector_bytes, q);
         SCANT_DETAIL_UNROLL
         for (int64_t i = 0; i < 2; ++i) {
           I& sum = sums[v + q % strip_chains][i];
@@ -101,7 +101,7 @@ struct StripDot {
 
 // All of K for the strip from `col`, and up to gptq_gemv_rows rows of x.
 template <int Bits, bool Vnni>
-SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, int64_t col, float* sums, float* bounds) {
+SCANT_DETAIL_NOINLINE void sweep_strip(const Slab& slab, const Block& block, int64_t col, float* sums, float* bounds) {
   using Dot = StripDot<Bits, Vnni>;
   constexpr int64_t block_bytes = int64_t{Bits} * 4 * strip_cols;
   constexpr bool in_parts = lanes != 16 && Bits > 2;  // 2 bits are bound by arithmetic
@@ -132,7 +132,7 @@ SCANT_DETAIL_NOINLINE void sweep_strips(const Slab& slab, const Block& block, in
           SCANT_DETAIL_UNROLL
           for (int64_t i = 0; !in_parts && i < block_bytes; i += cache_line)
             prefetch<lanes == 16 ? 3 : 2>(top, offset + strip_prefetch + i);
-          Dot::add({top + offset, 0, w.strip_step}, *x, t, totals);
+          Dot::add(top + offset, *x, t, totals);
           minus_sum -= static_cast<uint32_t>(x->sums[t]);
         } while (++t < count && x->groups[t] == group);
         SCANT_DETAIL_UNROLL
@@ -167,7 +167,7 @@ SCANT_DETAIL_NOINLINE inline void multiply_strips(const Slab& slab, const Block&
 template <bool Vnni, int Bits = max_code_bits>
 struct GptqStripGemv {
   static void multiply(const Slab& slab, const Block& block, uint8_t* scratch) {
-    multiply_strips(slab, block, scratch, sweep_strips<Bits, Vnni>);
+    multiply_strips(slab, block, scratch, sweep_strip<Bits, Vnni>);
   }
 
   static const MatmulKernel* kernel_for(const Matrix& w) {
